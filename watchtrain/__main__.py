@@ -1,0 +1,5 @@
+import sys
+
+from watchtrain.cli.main import main
+
+sys.exit(main())

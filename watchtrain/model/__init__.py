@@ -1,0 +1,1 @@
+"""A run's state, built from its records. Pure: no I/O and no clock."""

@@ -1,0 +1,112 @@
+"""One training process, across all attempts of the run."""
+
+import math
+from typing import NamedTuple
+
+from watchtrain.model.history import History
+from watchtrain.model.host import Host
+from watchtrain.model.profile import Profile
+from watchtrain.model.states import STATE_WITHOUT_ENDING
+from watchtrain.model.store import Store
+from watchtrain.records import tables
+from watchtrain.records.lifecycle import Ending, State, Trainer
+from watchtrain.records.stacks import Site, Stack
+
+
+class Pulse(NamedTuple):
+    """What the rank was doing at the latest look, which needs no help from its Python threads."""
+
+    phase: str
+    time: float
+    step: int
+    phase_seconds: float  # since the phase began
+    idle_seconds: float  # since the last step, batch or change of phase
+    fetching: bool  # waiting for a batch
+    batches: int  # fetched in the current pass
+    variety: int  # different stacks sampled in the last few seconds
+    compiling: bool
+
+
+class Rank(Store):
+    def __init__(self, number: int, host: Host, sites: list[Site], keep: int | None) -> None:
+        super().__init__(keep)
+        self.number = number
+        self.host = host
+        self.history = History(keep)
+        self.profile = Profile(sites, keep)
+        self.lives: list[tuple[Trainer, Host]] = []  # one for each attempt, oldest first
+        self.clock_shift = 0.0  # keeps steps in order when a later attempt's clock is behind
+
+    @property
+    def trainer(self) -> Trainer | None:
+        return self.lives[-1][0] if self.lives else None
+
+    @property
+    def started(self) -> float:
+        """When the latest attempt began."""
+        return self.trainer.time if self.trainer else self.host.opening.time
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.fact(Ending)
+
+    @property
+    def now(self) -> float:
+        """The latest time at which the rank ran, on its host's clock."""
+        return self.ending.time if self.ending else self.host.now
+
+    @property
+    def state(self) -> State:
+        return self.ending.state if self.ending else STATE_WITHOUT_ENDING[self.host.presence.status]
+
+    @property
+    def step(self) -> int:
+        """The latest step's number."""
+        steps, pulse = self.history.steps, self.pulse
+        if pulse and pulse.step and (not len(steps) or pulse.time - pulse.idle_seconds > steps.time[-1]):
+            return pulse.step  # steps that a held GIL keeps from being sent
+        return int(steps.last("step") or 0)
+
+    @property
+    def pulse(self) -> Pulse | None:
+        phases = self.tables(tables.PULSES)
+        phase = max(phases, key=lambda name: phases[name].time[-1], default=None)
+        if phase is None or phases[phase].time[-1] < self.started:
+            return None
+        row = (phases[phase].last(column) or 0.0 for column in tables.PULSE_COLUMNS)
+        time, step, phase_seconds, idle, fetching, batches, variety, compiling = (
+            value if math.isfinite(value) else 0.0 for value in row
+        )
+        return Pulse(
+            phase,
+            time,
+            int(step),
+            phase_seconds,
+            idle,
+            bool(fetching),
+            int(batches),
+            int(variety),
+            bool(compiling),
+        )
+
+    def stacks(self, since: float = -math.inf) -> list[Stack]:
+        """The newest stacks of the trainer and its workers, if they were taken after `since`."""
+        for taken in sorted(self.host.stacks.values(), key=lambda taken: -taken.time):
+            own = [stack for stack in taken.stacks if stack.rank == self.number]
+            if own and taken.time > since:
+                return own
+        return []
+
+    def tally(self, label: str, start: float = -math.inf, end: float = math.inf) -> float | None:
+        """The sum of a tally, or None if the rank does not keep it."""
+        table = self.table(tables.TALLIES, label)
+        return table.between(start, end).total("amount") if len(table) else None
+
+    def begin_life(self, trainer: Trainer, host: Host) -> None:
+        if self.trainer and (self.trainer.pid, self.trainer.time) == (trainer.pid, trainer.time):
+            self.lives[-1] = trainer, host
+        else:
+            self.lives.append((trainer, host))
+            self._facts.pop(Ending, None)
+            self.clock_shift = max((self.history.steps.last("time") or -math.inf) - trainer.time, 0.0)
+        self.host = host

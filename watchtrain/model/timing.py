@@ -1,0 +1,127 @@
+"""Where a rank's wall time went, how fast it goes, and when it will be done."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from watchtrain.model.rank import Rank
+from watchtrain.model.run import Run
+from watchtrain.records import tables
+
+COMPUTE_PARTS = ("forward", "backward", "optimizer")
+_ETA_WINDOW_SECONDS = 900.0
+_MOST_ROWS_SUMMED = 50_000
+
+
+class TimeSplit(NamedTuple):
+    """Seconds of wall time."""
+
+    data_wait: float
+    compute: float
+    validation: float
+    checkpoint: float
+    other: float
+
+    def shares(self) -> dict[str, float]:
+        """They sum to 1."""
+        total = sum(self)
+        seconds = self if total > 0 else TimeSplit(0, 0, 0, 0, 1)
+        return {name: part / (total or 1) for name, part in seconds._asdict().items()}
+
+
+class Pace(NamedTuple):
+    """Means for a step."""
+
+    step_seconds: float  # the wait included
+    wait_seconds: float | None
+    steps: int
+
+
+def wall_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -> float:
+    """The time for which the rank ran; time in the queue between attempts does not count."""
+    spans = [(trainer.time, host.now) for trainer, host in rank.lives[:-1]] + [(rank.started, rank.now)]
+    return sum(max(min(last, end) - max(first, start), 0.0) for first, last in spans)
+
+
+def pace(rank: Rank, start: float = -math.inf, end: float = math.inf) -> Pace | None:
+    """Over the steps that ended in `start < time <= end`; None if none was timed."""
+    rows = rank.history.steps.between(start, end)
+    if not rank.history.steps.keep and len(rows) <= _MOST_ROWS_SUMMED:
+        count = float(np.isfinite(rows["step_seconds"]).sum())
+    else:
+        rows = rank.history.pace.between(start, end)
+        count = rows.total("steps")
+    if not count:
+        return None
+    wait = rows.total("wait_seconds") / count if np.isfinite(rows["wait_seconds"]).any() else None
+    return Pace(rows.total("step_seconds") / count, wait, round(count))
+
+
+def recent_pace(rank: Rank, seconds: float = 10.0) -> Pace | None:
+    """Over the last seconds in which the rank made steps."""
+    last = rank.history.pace.last("time")
+    return None if last is None else pace(rank, last - seconds)
+
+
+def phase_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:
+    """The time outside steps, by phase, with the phase still under way."""
+    seconds = {}
+    for name, table in rank.tables(tables.PHASES).items():
+        rows = table.between(start)
+        overlap = np.minimum(rows.time, end) - np.maximum(rows.time - rows["seconds"], start)
+        seconds[name] = float(np.nansum(overlap.clip(0)))
+    pulse = rank.pulse
+    if pulse and pulse.phase in (tables.VALIDATION, tables.TEST, tables.CHECKPOINT):
+        began = pulse.time - pulse.phase_seconds
+        if not len(rank.table(tables.PHASES, pulse.phase).between(began)):
+            under_way = max(min(pulse.time, end) - max(began, start), 0.0)
+            seconds[pulse.phase] = seconds.get(pulse.phase, 0.0) + under_way
+    return seconds
+
+
+def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> TimeSplit:
+    """Wait that was not measured counts as compute: `pace` tells whether it was."""
+    steps = pace(rank, start, end) or Pace(0.0, None, 0)
+    stepping, wait = steps.step_seconds * steps.steps, (steps.wait_seconds or 0.0) * steps.steps
+    phases = phase_seconds(rank, start, end)
+    validation = phases.get(tables.VALIDATION, 0.0) + phases.get(tables.TEST, 0.0)
+    checkpoint = phases.get(tables.CHECKPOINT, 0.0)
+    other = wall_seconds(rank, start, end) - stepping - validation - checkpoint
+    if stepping and rank.host.opening.origin != "watchtrain":
+        other = 0.0  # another tool's log times only some of its steps
+    return TimeSplit(wait, max(stepping - wait, 0.0), validation, checkpoint, max(other, 0.0))
+
+
+def compute_parts(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:
+    """Seconds of compute by part, for the parts that are known."""
+    parts = {name: rank.tally(f"{name}_seconds", start, end) for name in COMPUTE_PARTS}
+    return {name: seconds for name, seconds in parts.items() if seconds is not None}
+
+
+def samples_per_second(rank: Rank, start: float = -math.inf, end: float = math.inf) -> float | None:
+    """While training, for this rank alone."""
+    samples, steps = rank.tally("samples", start, end), pace(rank, start, end)
+    return samples / (steps.step_seconds * steps.steps) if samples and steps and steps.step_seconds else None
+
+
+def wall_seconds_per_step(rank: Rank) -> float | None:
+    """Lately, with validation and checkpoints spread over the steps, and without the slow first step."""
+    steps = rank.history.steps
+    if not rank.host.opening.timed or len(steps) < 2:
+        return None
+    resumed = max([rank.started + rank.clock_shift, *(time for time, _ in rank.history.rewinds[-1:])])
+    earliest = int(steps.time.searchsorted(resumed))
+    earliest += bool(earliest < len(steps) and not steps["step"][earliest])
+    window_start = int(steps.time.searchsorted(steps.time[-1] - _ETA_WINDOW_SECONDS))
+    first = max(earliest, min(window_start, len(steps) - 10))
+    if first >= len(steps) - 1 or steps["step"][-1] <= steps["step"][first]:
+        return None
+    return float((steps.time[-1] - steps.time[first]) / (steps["step"][-1] - steps["step"][first]))
+
+
+def eta_seconds(run: Run) -> float | None:
+    if not run.lead or not run.total_steps or run.state != "running" or run.step > run.total_steps:
+        return None
+    seconds = wall_seconds_per_step(run.lead)
+    return None if seconds is None else (run.total_steps - run.step) * seconds

@@ -1,0 +1,99 @@
+"""Who writes a stream, which trainers it follows, and how they ended."""
+
+from typing import Literal, NamedTuple
+
+from watchtrain.records.registry import fact
+from watchtrain.records.stacks import Frame
+
+State = Literal["running", "finished", "failed", "killed", "lost"]
+
+
+@fact(2)
+class Opening(NamedTuple):
+    """Says whose stream this is; it follows the preamble."""
+
+    run_id: str
+    host: str
+    time: float
+    node: int = 0
+    attempt: int = 0  # rises when the job is requeued or its launcher restarts it
+    job: str | None = None  # the scheduler's id, with the array index
+    origin: str = "watchtrain"  # or the kind of log that was read in its place
+    timed: bool = True  # False: the log has no clock, and times only give the order
+
+
+@fact(3)
+class Trainer(NamedTuple):
+    rank: int
+    world_size: int
+    pid: int
+    time: float
+    command: tuple[str, ...] = ()  # secrets masked
+    folder: str = ""
+    settings: dict[str, str] | None = None  # versions and the allow-listed environment
+    output_file: str | None = None  # where its standard output goes, if to a file
+    error_file: str | None = None
+
+
+@fact(4)
+class Plan(NamedTuple):
+    rank: int
+    name: str
+    total_steps: int | None = None
+
+
+class Failure(NamedTuple):
+    """An exception that ended a trainer."""
+
+    type: str
+    message: str
+    frames: tuple[Frame, ...]  # outermost first; a loader worker's, if it raised there
+    traceback: str
+
+
+@fact(5)
+class Ending(NamedTuple):
+    rank: int
+    time: float
+    state: State
+    failure: Failure | None = None
+    exit_status: int | None = None
+    signal: str | None = None  # such as "SIGTERM"
+    oom_kill: bool = False  # the kernel's counter rose as the process died
+
+
+@fact(6)
+class Dropped(NamedTuple):
+    """How many steps one buffer, named by `subject`, has had to drop so far."""
+
+    rank: int
+    subject: str
+    steps: int
+
+
+@fact(7)
+class Notice(NamedTuple):
+    """Trouble with watchtrain itself, such as a full disk."""
+
+    subject: str
+    text: str
+
+
+@fact(8)
+class Deadline(NamedTuple):
+    """When the scheduler will end the job."""
+
+    time: float
+
+
+@fact(9)
+class Signalled(NamedTuple):
+    """The collector got a signal, as all of a job's processes do when the scheduler ends it."""
+
+    time: float
+    signal: str
+
+
+@fact(13)
+class Muted(NamedTuple):
+    kinds: tuple[str, ...]

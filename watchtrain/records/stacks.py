@@ -1,0 +1,67 @@
+"""Where processes are in their code."""
+
+from typing import Literal, NamedTuple
+
+from watchtrain.records.registry import fact, record
+
+Activity = Literal["unknown", "spinning", "lock", "io", "sleeping", "stopped"]
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    own: bool  # the user's code, not a library's
+    text: str = ""  # the source line, for the user's code
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def short_place(self) -> str:
+        return f"{self.file.rpartition('/')[2]}:{self.line}"
+
+
+def innermost_own(frames: tuple[Frame, ...]) -> Frame | None:
+    return next((frame for frame in reversed(frames) if frame.own), None)
+
+
+class Stack(NamedTuple):
+    rank: int
+    pid: int
+    worker: bool
+    frames: tuple[Frame, ...]  # outermost first
+    activity: Activity = "unknown"
+    age_seconds: float = 0.0  # above zero where only an older sample could be had
+
+    @property
+    def where(self) -> Frame | None:
+        return innermost_own(self.frames)
+
+
+@record(10)
+class Stacks(NamedTuple):
+    """The stacks of one host's trainers and their workers at one moment."""
+
+    time: float
+    reason: Literal["idle", "request", "routine", "last"]
+    stacks: tuple[Stack, ...]
+
+
+class Site(NamedTuple):
+    """What the sampler counts time against."""
+
+    frame: Frame  # the user's innermost line; a library's where the stack holds none of theirs
+    call: str  # the library call beneath it, such as `Image.convert`, or ""
+    phase: str
+    fetching: bool  # the trainer was waiting for a batch
+    worker: bool
+
+
+@fact(11)
+class SiteNumber(NamedTuple):
+    """Gives a site the number by which this stream's profile rows name it."""
+
+    subject: int
+    site: Site

@@ -1,0 +1,5 @@
+"""Every rule."""
+
+from watchtrain.rules.rule import Rule
+
+RULES: tuple[Rule, ...] = ()

@@ -1,0 +1,95 @@
+"""The findings as people see them: one for each cause, the worst first."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from watchtrain.model.run import Run
+from watchtrain.records.findings import KINDS, SEVERITIES, Finding, Severity
+from watchtrain.records.lifecycle import Muted
+from watchtrain.rules.death import cause_of_death
+
+# What each kind may be a symptom of, the likeliest cause first.
+_MEMORY_CAUSES = ("memory-leak", "skipped-backward", "validation-with-grad")
+_SLOW_CAUSES = ("straggler", "changing-shapes", "throttled", "oversubscribed", "input-bound")
+_CAUSES: dict[str, tuple[str, ...]] = {
+    "gpu-oom-risk": _MEMORY_CAUSES,
+    "host-oom-risk": _MEMORY_CAUSES,
+    "low-gpu": ("stall", *_SLOW_CAUSES, "pauses", "slowdown"),
+    "slowdown": (*_SLOW_CAUSES, "memory-leak"),
+    "input-bound": ("straggler", "oversubscribed"),
+    "pauses": ("memory-leak", "input-bound"),
+    "divergence": ("non-finite",),
+    "not-learning": ("non-finite", "divergence"),
+    "overfitting": ("non-finite", "divergence", "validation-in-train-mode"),
+}
+_MOST_HOSTS_NAMED = 5
+
+
+class Trouble(NamedTuple):
+    finding: Finding  # with the severity of its worst symptom, if that is worse
+    symptoms: tuple[Finding, ...]
+
+
+def troubles(run: Run) -> list[Trouble]:
+    """Those under way first, then by severity. Findings that have cleared stay listed."""
+    findings = sorted(_distinct_findings(run), key=_order)
+    causes = {index: _cause(finding, findings) for index, finding in enumerate(findings)}
+    symptoms: dict[int, list[Finding]] = {index: [] for index, cause in causes.items() if cause is None}
+    for index, cause in causes.items():
+        while cause is not None and cause not in symptoms:
+            cause = causes[cause]
+        if cause is not None:
+            symptoms[cause].append(findings[index])
+    listed = [
+        Trouble(findings[index]._replace(severity=_worst(findings[index], *below)), tuple(below))
+        for index, below in symptoms.items()
+    ]
+    return sorted(listed, key=lambda trouble: _order(trouble.finding))
+
+
+def _distinct_findings(run: Run) -> Iterator[Finding]:
+    """Hosts that find the same thing give one finding; earlier attempts' findings have cleared."""
+    muted = {kind for host in run.hosts for fact in host.facts(Muted) for kind in fact.kinds}
+    alike: dict[tuple[str, str], list[tuple[Finding, str]]] = {}
+    for host in run.all_hosts.values():
+        for key, finding in host.findings.items():
+            if finding.active and host.opening.attempt < run.attempt:
+                finding = finding._replace(cleared=host.now)
+            alike.setdefault(key, []).append((finding, host.name))
+    if death := cause_of_death(run):
+        alike[death.kind, death.subject] = [(death, "")]
+    for (kind, _), found in alike.items():
+        finding, host_name = min(found, key=lambda pair: _order(pair[0]))
+        others = sorted({name for other, name in found if other.active and name != host_name})
+        if others:
+            more = f" and {len(others) - _MOST_HOSTS_NAMED} more" if len(others) > _MOST_HOSTS_NAMED else ""
+            also = f"Also on {', '.join(others[:_MOST_HOSTS_NAMED])}{more}."
+            finding = finding._replace(evidence=(*finding.evidence, also))
+        if kind not in muted:
+            yield finding
+
+
+def _cause(symptom: Finding, findings: list[Finding]) -> int | None:
+    for kind in _CAUSES.get(symptom.kind, ()):
+        for index, cause in enumerate(findings):
+            if cause.kind == kind and cause.severity != "info" and _outlasts(cause, symptom):
+                return index
+    return None
+
+
+def _outlasts(cause: Finding, symptom: Finding) -> bool:
+    """A cause that has cleared cannot explain what goes on, nor what was over before it began."""
+    if symptom.cleared is None:
+        return cause.active
+    return (cause.time or 0) <= symptom.cleared and (
+        cause.cleared is None or cause.cleared >= (symptom.time or 0)
+    )
+
+
+def _worst(*findings: Finding) -> Severity:
+    return max((finding.severity for finding in findings), key=SEVERITIES.index)
+
+
+def _order(finding: Finding) -> tuple[bool, int, int, float]:
+    kind = KINDS.index(finding.kind) if finding.kind in KINDS else len(KINDS)
+    return not finding.active, -SEVERITIES.index(finding.severity), kind, -(finding.time or 0)

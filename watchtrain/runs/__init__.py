@@ -1,0 +1,1 @@
+"""Finding runs and reading them: files, sockets, SSH and other tools' logs."""

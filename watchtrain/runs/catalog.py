@@ -1,0 +1,137 @@
+"""Lists this machine's runs, and finds one by what the user typed."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from watchtrain import places
+from watchtrain.model.states import STATE_WITHOUT_ENDING, combined_state
+from watchtrain.records.findings import SEVERITIES
+from watchtrain.runs import liveness
+from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.summary import StreamName, Summary, announcements, read_summary
+
+
+def local_runs() -> list[Summary]:
+    """Live runs first, then the newest."""
+    runs = places.runs_folder()
+    clock = liveness.FolderClock(runs)
+    announced: dict[str, list[Summary]] = {}
+    for summary in announcements(runs).values():
+        announced.setdefault(summary.id, []).append(summary)
+    found = (
+        summarize_folder(os.path.join(runs, run_id), clock, announced.get(run_id, []))
+        for run_id in {*_own_folders(runs), *announced}
+    )
+    return sorted(filter(None, found), key=lambda run: (run.state != "running", -run.started))
+
+
+def find_run(reference: str | None, runs: list[Summary]) -> Summary:
+    """By id, job id, name or the start of an id. Of several with one name or job, the first listed."""
+    if not reference:
+        if not runs:
+            raise NoRunYet(f"there is no run in {places.runs_folder()} yet")
+        return runs[0]
+    matches = (
+        [run for run in runs if reference in (run.id, run.job)]
+        or [run for run in runs if run.name == reference]
+        or [run for run in runs if run.job and reference == re.split(r"[_.\[]", run.job)[0]]
+    )
+    if matches:
+        return matches[0]
+    matches = [run for run in runs if run.id.startswith(reference)]
+    if len(matches) > 1:
+        ids = ", ".join(run.id for run in matches[:5])
+        raise RunError(f"{reference!r} starts the ids of {len(matches)} runs ({ids}): give more of the id")
+    if not matches:
+        raise NoRunYet(f"no run in {places.runs_folder()} has the name, id or job id {reference!r}")
+    return matches[0]
+
+
+def summarize_folder(folder: str, clock: liveness.FolderClock, announced: list[Summary]) -> Summary | None:
+    """One summary for all of a run's streams, or None if the folder holds no run."""
+    try:
+        files = {entry.name: entry.stat() for entry in os.scandir(folder) if not entry.name.endswith(".new")}
+    except OSError:
+        files = {}
+    names = [name.removesuffix(places.STREAM_SUFFIX) for name in files if name.endswith(places.STREAM_SUFFIX)]
+    live = {summary.stream: summary for summary in announced}
+    streams = {StreamName.parse(name): name for name in [*names, *live]}
+    if not streams:
+        return None
+    newest = {
+        stream.node: streams[stream] for stream in sorted(streams) if stream.attempt == max(streams).attempt
+    }
+    hosts = []
+    for name in newest.values():
+        summary = read_summary(os.path.join(folder, name + places.SUMMARY_SUFFIX))
+        if name in live and (summary is None or live[name].step > summary.step):
+            summary = live[name]
+        if summary is None:
+            return _summarize_by_reading(folder, files)
+        hosts.append(_as_it_is_now(summary, os.path.join(folder, name + places.STREAM_SUFFIX), clock))
+    state = combined_state([host.state for host in hosts])
+    if not names and state != "running":
+        return None
+    worst = max(hosts, key=lambda host: SEVERITIES.index(host.worst_severity) if host.worst_severity else -1)
+    return replace(
+        hosts[0],
+        state=state,
+        eta_seconds=hosts[0].eta_seconds if state == "running" else None,
+        worst_kind=worst.worst_kind,
+        worst_severity=worst.worst_severity,
+        worst_message=worst.worst_message,
+        path=folder,
+        size_bytes=sum(file.st_size for file in files.values()),
+        age_seconds=min(host.age_seconds for host in hosts),
+    )
+
+
+def _own_folders(runs: str) -> list[str]:
+    """Another user who can write to the runs folder cannot pass a run off as one of ours."""
+    try:
+        entries = [entry for entry in os.scandir(runs) if entry.is_dir(follow_symlinks=False)]
+        return [entry.name for entry in entries if entry.stat(follow_symlinks=False).st_uid == os.geteuid()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise RunError(f"cannot read {runs}: {error.strerror}") from None
+
+
+def _as_it_is_now(summary: Summary, stream_file: str, clock: liveness.FolderClock) -> Summary:
+    try:
+        with open(stream_file, "rb", buffering=0) as file:  # opening makes NFS ask the server
+            modified: float | None = os.fstat(file.fileno()).st_mtime
+    except OSError:
+        modified = None
+    presence = liveness.presence(summary.stream, summary, modified, clock)
+    summary = replace(summary, age_seconds=presence.age_seconds)
+    if summary.state != "running" or presence.status == "alive":
+        return summary
+    return replace(
+        summary,
+        state=STATE_WITHOUT_ENDING[presence.status],
+        worst_kind="crash",
+        worst_severity="critical",
+        worst_message=f"No word from {summary.host} after step {summary.step:,}",
+    )
+
+
+def _summarize_by_reading(folder: str, files: dict[str, os.stat_result]) -> Summary | None:
+    # Imported here: listing runs that have their summaries needs no NumPy.
+    from watchtrain.runs.folder import FolderFeed
+    from watchtrain.runs.follower import Follower
+    from watchtrain.runs.summarize import summarize
+
+    with Follower(FolderFeed(folder), keep=256) as follower:
+        try:
+            follower.refresh()
+        except RunError as error:
+            name = os.path.basename(folder)
+            summary = Summary(id=name, name=name, state="lost", started=0, host="", worst_message=str(error))
+        else:
+            if follower.run.lead is None:
+                return None
+            summary = summarize(follower.run)
+    return replace(summary, path=folder, size_bytes=sum(file.st_size for file in files.values()))

@@ -1,0 +1,183 @@
+"""Follows a run's folder: through its collector's socket where that is in reach, else by its files.
+
+Files are opened anew for each look, since only that makes NFS show another host's writes.
+"""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from watchtrain import places
+from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
+from watchtrain.runs import liveness
+from watchtrain.runs.errors import RunError
+from watchtrain.runs.live import Connection
+from watchtrain.runs.summary import Summary, announcements, read_summary
+
+_FILE_POLL_SECONDS = 0.25
+_FILE_POLL_SECONDS_PER_STREAM = 0.008
+_SURVEY_SECONDS = 1.0
+_FIRST_ANSWER_SECONDS = 0.3
+_OUTPUT_BYTES = 2**18
+_HOLE = bytes(512)
+
+
+@dataclass
+class _Stream:
+    offset: int = 0
+    modified: float | None = None
+    complete: bool = False
+    remote: bool = False  # written on another machine
+    doubted_until: int = -1
+
+
+class FolderFeed:
+    """`wanted` picks streams by name, and may change its mind."""
+
+    def __init__(self, folder: str, wanted: Callable[[str], bool] = lambda name: True) -> None:
+        self.trouble: str | None = None
+        self._folder = os.path.abspath(folder)
+        self._wanted = wanted
+        self._clock = liveness.FolderClock(os.path.dirname(self._folder))
+        self._streams: dict[str, _Stream] = {}
+        self._connections: dict[str, Connection] = {}  # by stream
+        self._surveyed = self._polled = -math.inf
+
+    def read(self) -> Iterator[Chunk | Presence]:
+        now, first = time.monotonic(), self._surveyed == -math.inf
+        presences: list[Presence] = []
+        if now - self._surveyed >= _SURVEY_SECONDS:
+            self._surveyed, self._polled = now, -math.inf
+            # Before reading, so that whatever a stream said before it was gone is read as well.
+            presences = self._survey()
+        unfinished = sorted(name for name, stream in self._streams.items() if not stream.complete)
+        if now - self._polled >= max(_FILE_POLL_SECONDS, len(unfinished) * _FILE_POLL_SECONDS_PER_STREAM):
+            self._polled = now
+            for name in filter(self._wanted, unfinished):
+                if presences or name not in self._connections:
+                    yield from self._read_file(name)
+        for name in list(self._connections):
+            yield from self._read_socket(name, _FIRST_ANSWER_SECONDS if first else 0.0)
+        for presence in presences:
+            self._streams[presence.stream].complete = presence.status == "gone" and self._ended(
+                presence.stream
+            )
+            yield presence
+
+    def request_stacks(self) -> None:
+        try:
+            os.utime(os.path.join(self._folder, places.STACK_REQUEST))
+        except OSError as error:
+            raise RunError(f"cannot ask for stacks: {error}") from None
+
+    def read_output(self, path: str) -> str:
+        if not os.path.isfile(path):
+            raise RunError(f"{path} is not a file that can be reached from here")
+        try:
+            with open(path, "rb") as file:
+                start = max(os.fstat(file.fileno()).st_size - _OUTPUT_BYTES, 0)
+                file.seek(start)
+                text = file.read(_OUTPUT_BYTES).decode(errors="replace")
+        except OSError as error:
+            raise RunError(f"cannot read {path}: {error.strerror}") from None
+        return text.partition("\n")[2] or text if start else text
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    def _survey(self) -> list[Presence]:
+        for name in self._stream_names():
+            self._streams.setdefault(name, _Stream())
+        announced = self._connect()
+        presences = []
+        for name, stream in self._streams.items():
+            if self._wanted(name):
+                if not stream.complete:
+                    with contextlib.suppress(OSError), open(self._path(name), "rb", buffering=0) as file:
+                        stream.modified = max(os.fstat(file.fileno()).st_mtime, stream.modified or 0)
+                summary = announced.get(name) or self._summary(name)
+                stream.remote = bool(summary and summary.machine != liveness.this_machine())
+                presences.append(liveness.presence(name, summary, stream.modified, self._clock))
+        return presences
+
+    def _stream_names(self) -> list[str]:
+        try:
+            names = os.listdir(self._folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []  # not written yet, or deleted: a socket may still serve the run
+        except OSError as error:
+            raise RunError(f"cannot read {self._folder}: {error.strerror}") from None
+        return [
+            name.removesuffix(places.STREAM_SUFFIX) for name in names if name.endswith(places.STREAM_SUFFIX)
+        ]
+
+    def _connect(self) -> dict[str, Summary]:
+        runs, run_id = os.path.split(self._folder)
+        announced = {}
+        for path, summary in announcements(runs).items():
+            if summary.id == run_id and self._wanted(summary.stream):
+                announced[summary.stream] = summary
+                self._streams.setdefault(summary.stream, _Stream())
+                if summary.stream not in self._connections:
+                    with contextlib.suppress(OSError):
+                        self._connections[summary.stream] = Connection(path)
+        return announced
+
+    def _read_socket(self, name: str, wait_seconds: float) -> Iterator[Chunk]:
+        connection = self._connections[name]
+        for chunk in connection.receive(wait_seconds):
+            stream = self._streams.setdefault(chunk.stream, _Stream())
+            if chunk.offset > stream.offset:
+                yield from self._read_file(chunk.stream)
+            news = chunk.data[max(stream.offset - chunk.offset, 0) :]
+            if news:
+                stream.offset, stream.modified = chunk.offset + len(chunk.data), self._clock.now()
+                yield Chunk(chunk.stream, stream.offset - len(news), news)
+        if not connection.is_open:
+            del self._connections[name]
+            self._surveyed = min(self._surveyed, time.monotonic() - _SURVEY_SECONDS)
+
+    def _read_file(self, name: str) -> Iterator[Chunk]:
+        stream = self._streams[name]
+        try:
+            with open(self._path(name), "rb", buffering=0) as file:
+                end = os.fstat(file.fileno()).st_size
+                file.seek(stream.offset)
+                while stream.offset < end and (data := file.read(min(end - stream.offset, MAX_CHUNK_BYTES))):
+                    if (
+                        end - stream.offset < MAX_CHUNK_BYTES
+                        and stream.remote
+                        and (hole := data.find(_HOLE)) >= 0
+                    ):
+                        data, end = self._before_hole(stream, data, hole, end)
+                    stream.offset += len(data)
+                    yield Chunk(name, stream.offset - len(data), data)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self.trouble = f"cannot read {self._path(name)}: {error.strerror}"
+        else:
+            self.trouble = None
+
+    def _before_hole(self, stream: _Stream, data: bytes, hole: int, end: int) -> tuple[bytes, int]:
+        """NFS may show a file's new size before its new pages, as zeros: look at those once more, later."""
+        if stream.offset + hole <= stream.doubted_until or self._clock.now() - (stream.modified or 0) > 5:
+            return data, end
+        stream.doubted_until = end
+        return data[:hole], stream.offset + hole
+
+    def _ended(self, name: str) -> bool:
+        stream = self._streams[name]
+        return (
+            self.trouble is None and name not in self._connections and stream.offset >= stream.doubted_until
+        )
+
+    def _summary(self, name: str) -> Summary | None:
+        return read_summary(os.path.join(self._folder, name + places.SUMMARY_SUFFIX))
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, name + places.STREAM_SUFFIX)

@@ -1,0 +1,69 @@
+"""Whether the processes behind a stream still live."""
+
+import functools
+import os
+import socket
+import time
+
+import psutil
+
+from watchtrain.records.wire import Presence
+from watchtrain.runs.summary import Summary
+
+# A collector writes every second, so this allows for a busy file server many times over.
+SILENCE_SECONDS = 30.0
+
+
+@functools.cache
+def this_machine() -> str:
+    """Equal only for processes that share a kernel, a boot and a space of process ids."""
+    if not psutil.LINUX:
+        return socket.gethostname()
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return f"{file.read().strip()}/{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def start_time(pid: int) -> float | None:
+    """Seconds from boot to a live process's start, which tells it from a later one with the same id."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return process.create_time() - psutil.boot_time()
+    except (psutil.Error, ValueError, OverflowError):
+        return None
+
+
+def is_alive(pid: int, started: float) -> bool:
+    found = start_time(pid)
+    # The boot time is known to a second only.
+    return found is not None and abs(found - started) < 1.5
+
+
+class FolderClock:
+    """The time by the clock that stamps a folder's files: on NFS, the server's, whatever the hosts' say."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._start: float | None = None
+
+    def now(self) -> float:
+        if self._start is None:
+            try:
+                os.utime(self._folder)
+                stamp = os.stat(self._folder).st_mtime
+            except OSError:
+                stamp = time.time()
+            self._start = stamp - time.monotonic()
+        return self._start + time.monotonic()
+
+
+def presence(stream: str, summary: Summary | None, modified: float | None, clock: FolderClock) -> Presence:
+    """`modified` is when the stream's file last changed, if there is one."""
+    age = 0.0 if modified is None else max(clock.now() - modified, 0.0)
+    if summary and summary.state != "running":
+        return Presence(stream, "gone", age)
+    if summary and summary.machine == this_machine():
+        alive = any(is_alive(pid, started) for pid, started in summary.processes)
+        return Presence(stream, "alive" if alive else "gone", age)
+    return Presence(stream, "alive" if age < SILENCE_SECONDS else "silent", age)

@@ -1,0 +1,89 @@
+"""The small file beside each stream that lets runs be listed without reading them.
+
+A collector puts another beside its socket, by which viewers find it even if the disk takes nothing.
+"""
+
+import os
+from typing import NamedTuple
+
+import msgspec
+
+from watchtrain import places
+from watchtrain.records.findings import Severity
+from watchtrain.records.lifecycle import State
+
+_MOST_BYTES = 2**20
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """A collector writes one about its own host; the catalog merges them into one for the run."""
+
+    id: str
+    name: str
+    state: State
+    started: float
+    host: str
+    step: int = 0
+    total_steps: int | None = None
+    eta_seconds: float | None = None
+    loss: float | None = None
+    job: str | None = None
+    worst_kind: str | None = None
+    worst_severity: Severity | None = None
+    worst_message: str | None = None
+    stream: str = ""
+    machine: str = ""  # processes with the same value can see each other's ids
+    processes: tuple[tuple[int, float], ...] = ()  # ids and start times of the collector and the trainers
+    # Filled in by the catalog.
+    path: str = ""
+    size_bytes: int = 0
+    age_seconds: float = 0.0
+
+
+class StreamName(NamedTuple):
+    """Names sort by attempt, then node, then age: the order in which streams are read."""
+
+    attempt: int
+    node: int
+    stamp: str
+
+    def __str__(self) -> str:
+        return f"{self.attempt:04}-{self.node:05}-{self.stamp}"
+
+    @classmethod
+    def parse(cls, name: str) -> "StreamName":
+        attempt, node, stamp = [*name.split("-", 2), "", ""][:3]
+        if attempt.isdecimal() and node.isdecimal():
+            return cls(int(attempt), int(node), stamp)
+        return cls(0, 0, name)  # a stream that someone copied and renamed
+
+
+_decode = msgspec.json.Decoder(Summary).decode
+
+
+def read_summary(path: str) -> Summary | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _decode(file.read(min(os.fstat(file.fileno()).st_size, _MOST_BYTES)))
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return None
+
+
+def write_summary(path: str, summary: Summary) -> None:
+    draft = f"{path}.new"
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    with open(descriptor, "wb") as file:
+        file.write(msgspec.json.encode(summary))
+    os.replace(draft, path)
+
+
+def announcements(runs: str) -> dict[str, Summary]:
+    """This machine's collectors for a runs folder, by socket path."""
+    found = {}
+    for folder in filter(places.is_private_folder, places.socket_folders()):
+        for name in os.listdir(folder):
+            if name.startswith(places.socket_prefix(runs)) and name.endswith(places.SUMMARY_SUFFIX):
+                path = os.path.join(folder, name)
+                if summary := read_summary(path):
+                    found[path.removesuffix(places.SUMMARY_SUFFIX)] = summary
+    return found
