@@ -62,3 +62,12 @@ def _losses(names: Iterable[str], splits: tuple[Split | None, ...]) -> list[str]
         return order, name not in ("loss", "val_loss")
 
     return sorted((name for name in names if meaning(name).split in splits and is_loss(name)), key=rank)
+
+
+def main_loss(names: Iterable[str]) -> str | None:
+    """The training loss as a whole, if it is there; a part such as `d_loss` or `box_loss` is not."""
+    return next((name for name in training_losses(names) if is_whole_loss(name)), None)
+
+
+def is_whole_loss(name: str) -> bool:
+    return " ".join(meaning(name).words) in _MAIN_LOSSES
