@@ -1,0 +1,1 @@
+"""Charts as grids of character cells. Pure: arrays in, cells out."""

@@ -1,0 +1,164 @@
+"""The picture inside a chart's frame: lines, bands, a limit and a forecast, beside a labelled scale."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from watchtrain.charts import raster
+from watchtrain.charts.bounds import value_bounds
+from watchtrain.charts.buckets import Buckets, Indices, downsample, smoothed
+from watchtrain.charts.grid import BLANK, Cells, Grid, Rect, cell
+from watchtrain.charts.inks import Ink, pale
+from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN, Scale, linear_scale, log_scale
+from watchtrain.charts.units import NUMBER, Unit
+from watchtrain.records.decoder import Floats
+
+# What NaN is in a line: the user's own value, a reading that failed, or a row that is about something else.
+NanMeaning = Literal["value", "unknown", "absent"]
+
+_GUTTER_COLUMNS = 7  # the same for most charts, so that their crosshairs line up
+_COLUMNS_FOR_A_POINT = 5
+
+
+class Line(NamedTuple):
+    x: Floats
+    y: Floats
+    ink: int
+    origin: float = 0.0  # the x that the axis calls zero
+    filled: bool = False
+    nan: NanMeaning = "value"
+
+
+class Picture(NamedTuple):
+    """What is asked for, apart from the lines."""
+
+    width: int
+    height: int
+    start: float
+    end: float
+    unit: Unit = NUMBER
+    log: bool = False
+    smoothing: float = 0.0  # a radius, as a share of the width
+    outliers: bool = False
+    reach: float | None = None  # the scale goes at least this high
+    limit: float | None = None  # marked, if the scale reaches it
+    forecast: tuple[float, float, float, float] | None = None  # x and y, from and to
+
+
+class Plot(NamedTuple):
+    cells: Cells
+    gutter: int  # columns before the lines begin
+    scale: Scale | None  # None if no value is in view
+
+
+def plot(lines: Sequence[Line], picture: Picture, earlier: Scale | None = None) -> Plot:
+    """The `earlier` scale is kept for as long as it suits."""
+    gutter = _GUTTER_COLUMNS
+    buckets = _buckets(lines, picture, gutter)
+    scale = _scale(buckets, picture, earlier)
+    ticks = scale.ticks if scale else ()
+    needed = min(max((len(label) + 1 for _, label in ticks), default=0), picture.width // 2)
+    if needed > gutter:
+        gutter, buckets = needed, _buckets(lines, picture, needed)
+    grid = Grid(picture.width, picture.height)
+    field = Rect(gutter, 0, picture.width - gutter, picture.height)
+    for row, label in ticks:
+        grid.write_right(Rect(0, picture.height - 1 - row, gutter - 1, 1), [(label, Ink.MUTED)])
+    if scale:
+        _draw_limit(grid, field, picture, scale)
+        _draw_lines(grid[field], lines, buckets, picture, scale)
+        _draw_forecast(grid[field], picture, scale)
+        _mark_outliers(grid, field, lines, buckets, picture.unit, scale)
+    for line, part in zip(lines, buckets, strict=True):
+        if line.nan == "value":
+            grid[field][0, part.non_finite // DOTS_ACROSS] = cell("×", Ink.CRITICAL)
+    return Plot(grid.cells, gutter, scale)
+
+
+def column_of(x: Floats | float, start: float, end: float, width: int) -> Indices:
+    """The cell in which each `x` is drawn, on a field that is `width` cells wide."""
+    dots = np.floor((x - start) / (end - start) * (width * DOTS_ACROSS - 1) + 0.5)
+    return np.asarray(dots, np.intp) // DOTS_ACROSS
+
+
+def _buckets(lines: Sequence[Line], picture: Picture, gutter: int) -> list[Buckets]:
+    dots = (picture.width - gutter) * DOTS_ACROSS
+    return [
+        downsample(x, y, picture.start + origin, picture.end + origin, dots) for x, y, _, origin, *_ in lines
+    ]
+
+
+def _scale(buckets: list[Buckets], picture: Picture, earlier: Scale | None) -> Scale | None:
+    unit = picture.unit
+    bounds = value_bounds(buckets, from_zero=unit.from_zero, log=picture.log, outliers=picture.outliers)
+    if bounds is None:
+        return None
+    low, high = bounds[0], max(bounds[1], picture.reach or bounds[1])
+    if earlier and (earlier.rows, earlier.log) == (picture.height, picture.log) and earlier.suits(low, high):
+        return earlier
+    return (log_scale if picture.log else linear_scale)(low, high, picture.height, unit)
+
+
+def _draw_lines(
+    cells: Cells, lines: Sequence[Line], buckets: list[Buckets], picture: Picture, scale: Scale
+) -> None:
+    radius = picture.smoothing * cells.shape[1] * DOTS_ACROSS
+    fronts = []
+    for line, part in zip(lines, buckets, strict=True):
+        gaps = part.non_finite[:0] if line.nan == "absent" else part.non_finite
+        heights = scale.dots(smoothed(part, radius))
+        if line.filled or radius or (part.counts > 1).any():
+            bottoms = np.zeros(len(heights)) if line.filled else scale.dots(part.lows)
+            raster.paint(
+                cells, raster.joined(part.columns, bottoms, scale.dots(part.highs), gaps), pale(line.ink)
+            )
+        fronts.append((line, part, heights, gaps))
+    for line, part, heights, gaps in fronts:
+        raster.paint(cells, raster.joined(part.columns, heights, heights, gaps), line.ink)
+    for line, part, _, _ in fronts:
+        if part.counts.sum() * _COLUMNS_FOR_A_POINT <= cells.shape[1] and line.nan != "unknown":
+            rows = np.rint(scale.dots(part.means)).astype(int) // DOTS_DOWN
+            shown = (part.counts > 0) & (rows >= 0) & (rows < scale.rows)
+            cells[scale.rows - 1 - rows[shown], part.columns[shown] // DOTS_ACROSS] = cell("•", line.ink)
+
+
+def _draw_limit(grid: Grid, field: Rect, picture: Picture, scale: Scale) -> None:
+    if picture.limit is not None:
+        row = scale.rows - 1 - round(float(scale.dots(np.array(picture.limit)))) // DOTS_DOWN
+        if 0 <= row < scale.rows:
+            grid.fill(field.row(row), "╌", Ink.FAINT)
+            grid.write(field.x, row, [(f"limit {picture.unit.figure(picture.limit)} ", Ink.MUTED)])
+
+
+def _draw_forecast(cells: Cells, picture: Picture, scale: Scale) -> None:
+    if picture.forecast:
+        from_x, from_y, to_x, to_y = picture.forecast
+        x = np.linspace(picture.start, picture.end, cells.shape[1] * DOTS_ACROSS)
+        columns = np.flatnonzero((x >= from_x) & (x <= to_x))[::2]
+        heights = scale.dots(np.interp(x[columns], (from_x, to_x), (from_y, to_y)))
+        raster.paint(cells, raster.Strokes(columns, heights, heights), Ink.CRITICAL)
+
+
+def _mark_outliers(
+    grid: Grid, field: Rect, lines: Sequence[Line], buckets: list[Buckets], unit: Unit, scale: Scale
+) -> None:
+    """An arrow where a line leaves the chart, and the value of the one that goes furthest."""
+    for arrow, row, sign in (("↑", 0, 1), ("↓", scale.rows - 1, -1)):
+        furthest = []
+        for line, part in zip(lines, buckets, strict=True):
+            values = part.highs if sign > 0 else part.lows
+            heights = scale.dots(values)
+            outside = heights >= scale.rows * DOTS_DOWN - 0.5 if sign > 0 else heights < -0.5
+            if outside.any():
+                grid[field][row, part.columns[outside] // DOTS_ACROSS] = cell(arrow, line.ink)
+                index = int((values * sign).argmax())
+                furthest.append((values[index] * sign, int(part.columns[index]) // DOTS_ACROSS))
+        if furthest:
+            value, column = max(furthest)
+            label = unit.figure(float(value * sign))
+            free = grid[field][row] == BLANK
+            for x in sorted(range(field.width - len(label) + 1), key=lambda x: abs(x - column))[:32]:
+                if free[x : x + len(label)].all():
+                    grid.write(field.x + x, row, [(label, Ink.MUTED)])
+                    break

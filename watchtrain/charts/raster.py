@@ -1,0 +1,57 @@
+"""Lines and bands as braille dots."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from watchtrain.charts.buckets import Indices
+from watchtrain.charts.grid import INK_SHIFT, Cells
+from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN
+from watchtrain.records.decoder import Floats
+
+BRAILLE = 0x2800
+DOT_BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # left and right, from the bottom up
+
+# For each side of a cell, the bits of its lowest 0 to 4 dots.
+_LOWEST = np.array([np.cumsum([0, *side]) for side in DOT_BITS], np.uint32)
+
+
+class Strokes(NamedTuple):
+    """In each of `columns`, the dots from `bottoms` to `tops`."""
+
+    columns: Indices
+    bottoms: Floats
+    tops: Floats
+
+
+def joined(columns: Indices, bottoms: Floats, tops: Floats, gaps: Indices) -> Strokes:
+    """Fills the columns between the given ones, except where one of `gaps` lies between them."""
+    if len(columns) < 2:
+        return Strokes(columns, bottoms, tops)
+    every = np.arange(columns[0], columns[-1] + 1)
+    linked = gaps.searchsorted(columns[1:]) == gaps.searchsorted(columns[:-1], "right")
+    onward = np.repeat(linked, np.diff(columns))  # whether each column is joined to the next
+    lows, highs = np.interp(every, columns, bottoms), np.interp(every, columns, tops)
+    # Neighbours that do not overlap meet halfway.
+    meeting = (np.maximum(lows[:-1], lows[1:]) + np.minimum(highs[:-1], highs[1:])) / 2
+    meeting[~onward] = np.nan
+    for side in (slice(None, -1), slice(1, None)):
+        lows[side], highs[side] = np.fmin(lows[side], meeting + 0.49), np.fmax(highs[side], meeting - 0.49)
+    drawn = np.append(onward, True)
+    drawn[columns - columns[0]] = True
+    return Strokes(every[drawn], lows[drawn], highs[drawn])
+
+
+def paint(cells: Cells, strokes: Strokes, ink: int) -> None:
+    """A cell has one colour, so these dots replace what was in the cells that they touch."""
+    if not len(strokes.columns):
+        return
+    rows, width = cells.shape
+    bounds = np.zeros((2, width * DOTS_ACROSS), np.intp)
+    bounds[0, strokes.columns] = np.rint(strokes.bottoms)
+    bounds[1, strokes.columns] = np.rint(strokes.tops) + 1
+    floors = np.arange(rows - 1, -1, -1)[:, None] * DOTS_DOWN
+    below = np.minimum(np.maximum(bounds[:, None] - floors, 0), DOTS_DOWN)
+    left, right = (_LOWEST[side].take(below[:, :, side::DOTS_ACROSS]) for side in range(DOTS_ACROSS))
+    bits = (left[1] & ~left[0]) | (right[1] & ~right[0])
+    np.copyto(cells, bits | np.uint32(BRAILLE | ink << INK_SHIFT), where=bits > 0)

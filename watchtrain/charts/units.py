@@ -1,0 +1,43 @@
+"""How the values of a chart are written, as figures and on its axis."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from watchtrain.model import words
+
+
+class Unit(NamedTuple):
+    figure: Callable[[float], str]
+    multiples: tuple[tuple[float, str], ...]  # sizes and their suffixes, smallest first
+    from_zero: bool = True
+
+    def multiple(self, magnitude: float) -> tuple[float, str]:
+        """The largest that is no larger than `magnitude`."""
+        return next((pair for pair in reversed(self.multiples) if pair[0] <= magnitude), self.multiples[0])
+
+    def exact(self, value: float) -> str:
+        """Users' values in all the digits of a float32; our own measurements have fewer that mean anything."""
+        if self is NUMBER and math.isfinite(value):
+            return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.7g}"
+        if self is SECONDS and math.isfinite(value):
+            size, suffix = self.multiple(value)
+            return f"{value / size:.4g} {suffix}"
+        return self.figure(value)
+
+
+def _suffixed(suffix: str, digits: int = 0) -> Callable[[float], str]:
+    return lambda value: f"{value:.{digits}f}{suffix}" if math.isfinite(value) else words.UNKNOWN
+
+
+_SIZES = tuple((1024.0**power, suffix) for power, suffix in enumerate(("B", "KiB", "MiB", "GiB", "TiB")))
+
+NUMBER = Unit(words.number, ((1, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")), from_zero=False)
+SECONDS = Unit(words.duration, ((1e-6, "µs"), (1e-3, "ms"), (1, "s")))
+BYTES = Unit(words.size, _SIZES)
+BYTES_PER_SECOND = Unit(lambda value: words.size(value) + "/s" * math.isfinite(value), _SIZES)
+SHARE = Unit(words.percent, ((0.01, "%"),))
+CORES = Unit(_suffixed("", 1), ((1, ""),))
+COUNT = Unit(_suffixed(""), ((1, ""),))
+WATTS = Unit(_suffixed(" W"), ((1, "W"),))
+CELSIUS = Unit(_suffixed(" °C"), ((1, "°C"),), from_zero=False)

@@ -1,0 +1,61 @@
+"""`watchtrain attach`: the dashboard."""
+
+import argparse
+import gc
+import os
+import sys
+
+from watchtrain.cli.main import RUN_HELP
+from watchtrain.runs.errors import NoRunYet, RunError
+
+_MOST_RUNS = 8
+_LIGHT_BACKGROUNDS = ("7", "15")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"{RUN_HELP}; several are overlaid")
+    parser.add_argument(
+        "--theme", choices=("dark", "light"), help="default: dark, unless COLORFGBG names a light background"
+    )
+    parser.add_argument(
+        "--glyphs",
+        choices=("braille", "blocks", "ascii"),
+        help="what charts are drawn with (default: braille, where the terminal has it)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        from watchtrain.cli.tail import follow
+
+        return follow(arguments.runs)
+    if len(arguments.runs) > _MOST_RUNS:
+        raise RunError(f"at most {_MOST_RUNS} runs can be overlaid, not {len(arguments.runs)}")
+    # The charts do no linear algebra, and a pool of threads for it costs start-up time on a large node.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # imports make many objects and no garbage
+
+    from watchtrain.runs.sources import open_feed
+    from watchtrain.tui.source import Source
+
+    sources = []
+    for reference in list(dict.fromkeys(arguments.runs)) or [None]:
+        # Now, while ssh can still ask for a password. The run is then read while Textual is imported.
+        try:
+            sources.append(Source(reference, open_feed(reference)))
+        except NoRunYet:
+            sources.append(Source(reference))
+
+    from watchtrain.tui.app import DashboardApp
+
+    gc.freeze()
+    gc.enable()
+    for source in sources:
+        if source.error and not source.run:
+            raise RunError(source.error)
+    light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in _LIGHT_BACKGROUNDS
+    glyphs = "blocks" if os.environ.get("TERM") == "linux" else "braille"
+    glyphs = arguments.glyphs or (glyphs if sys.stdout.encoding.lower().startswith("utf") else "ascii")
+    app = DashboardApp(sources, light=arguments.theme == "light" if arguments.theme else light, glyphs=glyphs)
+    app.run()
+    return app.return_code or 0

@@ -1,0 +1,133 @@
+"""Connects the dashboard to a terminal: keys and mouse in, frames out."""
+
+import asyncio
+import contextlib
+import time
+from typing import ClassVar, get_args
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+
+from watchtrain.tui.canvas import Canvas
+from watchtrain.tui.dashboard import Dashboard
+from watchtrain.tui.glyphs import Glyphs, restricted
+from watchtrain.tui.pages.page import Mouse
+from watchtrain.tui.palettes import Palette
+from watchtrain.tui.session import Session
+from watchtrain.tui.source import RUNS_LOCK, Source
+
+# News is drawn at once, but no sooner than this after the last frame, and for at most this share of the time.
+_FRAME_SECONDS = 0.09
+_DRAWING_SHARE = 0.05
+_LONGEST_WAIT_SECONDS = 1.1  # ages and messages change without news
+_CATCH_UP_SECONDS = 0.5
+
+
+class DashboardApp(App[None]):
+    TITLE = "watchtrain"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process")]
+
+    def __init__(self, sources: list[Source], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
+        super().__init__(ansi_color=True)
+        self._light, self._glyphs = light, glyphs
+        self._canvas = Canvas()
+        self._events: asyncio.AbstractEventLoop | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._rested_at = 0.0
+        self._dragged_from: int | None = None
+        self._session = Session(sources, self._on_news, self.suspend)
+        self._dashboard = Dashboard(self._session)
+
+    def compose(self) -> ComposeResult:
+        yield self._canvas
+
+    def on_mount(self) -> None:
+        self._events = asyncio.get_running_loop()
+        self._draw()
+
+    def on_unmount(self) -> None:
+        self._events = None
+        if self._timer:
+            self._timer.cancel()
+        self._session.watch([])
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._draw_by(0)
+
+    def on_key(self, event: events.Key) -> None:
+        with RUNS_LOCK:
+            action = self._dashboard.key(event.key, event.character)
+        self._act(action)
+        # At once, as the next key may depend on what this one brings into view.
+        self._draw()
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        self._dragged_from = event.screen_x
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if event.button and self._dragged_from is not None:
+            distance, self._dragged_from = event.screen_x - self._dragged_from, event.screen_x
+            self._point(Mouse("drag", event.screen_x, event.screen_y, distance))
+        else:
+            self._point(Mouse("move", event.screen_x, event.screen_y))
+
+    def on_click(self, event: events.Click) -> None:
+        self._point(Mouse("double" if event.chain == 2 else "click", event.screen_x, event.screen_y))
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self._point(Mouse("zoom" if event.ctrl else "wheel", event.screen_x, event.screen_y, 1))
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self._point(Mouse("zoom" if event.ctrl else "wheel", event.screen_x, event.screen_y, -1))
+
+    def _point(self, event: Mouse) -> None:
+        with RUNS_LOCK:
+            action = self._dashboard.mouse(event)
+        self._act(action)
+        self._draw_by(0)
+
+    def _act(self, action: str | None) -> None:
+        if action == "quit":
+            self.exit()
+        elif action == "theme":
+            self._light = not self._light
+        elif action == "glyphs":
+            kinds = get_args(Glyphs)
+            self._glyphs = kinds[(kinds.index(self._glyphs) + 1) % len(kinds)]
+            self._session.say(f"Drawing with {self._glyphs}")
+
+    @property
+    def _palette(self) -> Palette:
+        if self.no_color or self.console.color_system is None:
+            return "none"
+        if self.console.color_system == "standard":
+            return "16"
+        return "light" if self._light else "dark"
+
+    def _on_news(self) -> None:
+        """From any thread."""
+        if loop := self._events:
+            with contextlib.suppress(RuntimeError):  # the loop has just closed
+                loop.call_soon_threadsafe(lambda: self._draw_by(self._rested_at))
+
+    def _draw_by(self, moment: float) -> None:
+        """On the event loop's clock."""
+        if self._events and (self._timer is None or moment < self._timer.when()):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._events.call_at(moment, self.call_next, self._draw)
+
+    def _draw(self) -> None:
+        if self._events is None:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer, started, used = None, self._events.time(), time.thread_time()
+        with RUNS_LOCK:
+            grid = self._dashboard.draw(*self.size)
+        self._canvas.show(restricted(grid.cells, self._glyphs), self._palette)
+        rest = (time.thread_time() - used) / _DRAWING_SHARE
+        self._rested_at = started + min(max(_FRAME_SECONDS, rest), _LONGEST_WAIT_SECONDS)
+        self._draw_by(started + (_CATCH_UP_SECONDS if self._dashboard.page.behind else _LONGEST_WAIT_SECONDS))

@@ -1,0 +1,62 @@
+"""The row of tabs and the row of hints. Each returns where a click sets off which action."""
+
+from watchtrain.charts.grid import Grid, Rect, width_of
+from watchtrain.charts.inks import Ink, Paper
+from watchtrain.tui.keys import KEY_OF
+from watchtrain.tui.prose import Line
+
+Buttons = list[tuple[Rect, str]]
+
+
+def draw_tabs(
+    grid: Grid, area: Rect, titles: list[str], current: str, findings: int, corner: Line
+) -> Buttons:
+    room = grid.write_right(area, [*corner, (" ", Ink.TEXT)]) - 1
+    names = [f"{title} ({findings})" if title == "Findings" and findings else title for title in titles]
+    for margin, numbered in ((" ", True), ("", True), ("", False)):
+        if sum(len(name) + 2 * numbered + 1 + len(margin) for name in names) <= room + numbered - 1:
+            break
+    narrow = sum(len(name) + 1 for name in names) > room
+    buttons, x = [], area.x
+    for number, (title, name) in enumerate(zip(titles, names, strict=True), 1):
+        chosen = title == current
+        spans: Line = [(f" {number}", Ink.ACCENT if chosen else Ink.MUTED)] * (numbered or narrow)
+        spans += [(f" {name}", Ink.STRONG if chosen else Ink.TEXT if numbered else Ink.MUTED)] * (
+            chosen or not narrow
+        )
+        right = grid.write(x, area.y, [*spans, (margin, Ink.TEXT)], room - x)
+        buttons.append((Rect(x, area.y, right - x, 1), f"page {number}"))
+        x = right
+    grid.tint(area, Paper.BAR)
+    if current in titles:
+        tab = buttons[titles.index(current)][0]
+        grid.tint(tab._replace(width=tab.width + (not margin)), Paper.CHOSEN)
+    return buttons
+
+
+def draw_hints(grid: Grid, area: Rect, lead: Line, hints: list[tuple[str, str]]) -> Buttons:
+    """`lead` comes first; help and quit always have their place."""
+    buttons, end = [], area.right
+    for action in ("quit", "help"):
+        spans = _hint(action, "")
+        left = grid.write_right(area._replace(width=end - area.x), spans)
+        buttons.append((Rect(left, area.y, end - left, 1), action))
+        end = left
+    x = (
+        grid.write(area.x, area.y, [(" ", Ink.TEXT), *lead, (" ", Ink.TEXT)], end - area.x)
+        if lead
+        else area.x
+    )
+    for action, wording in hints:
+        spans = _hint(action, wording)
+        if x + width_of(spans) > end:
+            break
+        buttons.append((Rect(x, area.y, width_of(spans), 1), action))
+        x = grid.write(x, area.y, spans)
+    grid.tint(area, Paper.BAR)
+    return buttons
+
+
+def _hint(action: str, wording: str) -> Line:
+    key = KEY_OF[action]
+    return [(f" {key.label}", Ink.ACCENT), (f" {wording or key.hint} ", Ink.MUTED)]

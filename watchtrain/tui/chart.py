@@ -1,0 +1,222 @@
+"""One chart on the screen: its frame, legend, x axis and crosshair, around a plot."""
+
+import math
+import time
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from watchtrain.charts import scales
+from watchtrain.charts.buckets import Indices
+from watchtrain.charts.grid import BLANK, Cells, Grid, Rect, Span, cell, width_of
+from watchtrain.charts.inks import Ink, Paper
+from watchtrain.charts.plot import Picture, Plot, column_of, plot
+from watchtrain.model import words
+from watchtrain.tui.panel import Panel, Trace
+from watchtrain.tui.prose import flowed, wrapped
+from watchtrain.tui.timeline import Marks
+from watchtrain.tui.viewport import Viewport, Window
+
+SMALLEST = Rect(0, 0, 18, 4)
+
+# Figures follow every step. A picture is drawn anew less often, and for at most this share of the time.
+_REDRAW_SECONDS = 0.5
+_REDRAW_SHARE = 0.005
+_FIGURE_COLUMNS = 6
+_ROWS_FOR_MARKS = 12  # a chart this high has a row for its marks
+
+
+class Lens(NamedTuple):
+    """How the user wants to see a chart."""
+
+    log: bool = False
+    smoothing: float = 0.0
+    outliers: bool = False
+
+
+class Chart:
+    """Lives from frame to frame, to hold its scale still and its picture ready."""
+
+    def __init__(self) -> None:
+        self.area = self.field = Rect(0, 0, 0, 0)
+        self.window = Window("steps", 0, 1)
+        self.behind = False  # the picture lacks the newest values
+        self._plot: Plot | None = None
+        self._axis: Cells | None = None
+        self._marks: list[Marks] = []
+        self._asked: Hashable = None
+        self._content: Hashable = None
+        self._due = 0.0
+
+    def x_at(self, column: int) -> float:
+        return self.window.start + (column - self.field.x) / max(self.field.width - 1, 1) * self.window.span
+
+    def draw(
+        self, grid: Grid, area: Rect, panel: Panel, viewport: Viewport, lens: Lens, chosen: bool
+    ) -> None:
+        self.area, self.behind = area, False
+        self.window = _window(panel, viewport)
+        border = Ink.MUTED if chosen else Ink.FAINT
+        inside = grid.box(area, ink=border)
+        self.field = inside._replace(width=0)
+        crosshair = viewport.crosshair_on(self.window.axis)
+        if area.width < SMALLEST.width or area.height < SMALLEST.height:
+            self._draw_legend(grid, inside._replace(height=0), panel, viewport, lens, chosen)
+            return
+        inside = self._draw_legend(grid, inside, panel, viewport, lens, chosen)
+        if not panel.traces:
+            grid.write_centred(inside, wrapped([(panel.empty, Ink.MUTED)], inside.width - 4))
+            return
+        drawn, axis = self._pictured(inside, panel, lens, viewport, border)
+        self.field = Rect(inside.x + drawn.gutter, inside.y, inside.width - drawn.gutter, len(drawn.cells))
+        grid.paste(inside.x, inside.y, drawn.cells)
+        grid.paste(inside.x, self.field.bottom, axis)
+        if drawn.scale is None and (drawn.cells == BLANK).all():
+            nothing = "No values above zero in view" if lens.log else "No values in view"
+            grid.write_centred(inside, [[(nothing, Ink.MUTED)]])
+        if crosshair is not None and self.window.start <= crosshair <= self.window.end:
+            self._draw_crosshair(grid, crosshair)
+
+    def _pictured(
+        self, inside: Rect, panel: Panel, lens: Lens, viewport: Viewport, border: int
+    ) -> tuple[Plot, Cells]:
+        axis, start, end = self.window
+        shown, started = panel.traces[0].shown, time.monotonic()
+        rows = inside.height - (inside.height >= _ROWS_FOR_MARKS)
+        forecast = None
+        if panel.forecast:
+            now, used, then, limit, _ = panel.forecast
+            forecast = now - shown.timeline.origin, used, then - shown.timeline.origin, limit
+        picture = Picture(
+            inside.width, rows, start, end, panel.unit, *lens, panel.reach, panel.limit, forecast
+        )
+        asked = picture, axis, tuple((trace.shown.source, trace.label, trace.ink) for trace in panel.traces)
+        content = tuple((len(trace.values), trace.values[-1:].tobytes()) for trace in panel.traces)
+        self.behind = content != self._content and started < self._due
+        if self._plot is None or asked != self._asked or (content != self._content and not self.behind):
+            earlier = self._plot.scale if self._plot and not viewport.zoomed and viewport.live else None
+            self._plot = plot([trace.line(axis) for trace in panel.traces], picture, earlier)
+            self._asked, self._content, self.behind = asked, content, False
+            self._due = started + max(_REDRAW_SECONDS, (time.monotonic() - started) / _REDRAW_SHARE)
+            self._axis = None
+        marks = viewport.runs[0].marks(axis)
+        if (
+            self._axis is None
+            or self._axis[-1, 0] != cell("─", border)
+            or _tally(marks) != _tally(self._marks)
+        ):
+            self._marks = marks
+            self._axis = self._x_axis(inside.width, inside.height - rows + 1, self._plot.gutter, border)
+        return self._plot, self._axis
+
+    def _x_axis(self, width: int, rows: int, gutter: int, border: int) -> Cells:
+        """Labels lie in the bottom border, and so do the marks unless they have a row above it."""
+        grid = Grid(width, rows)
+        grid.fill(grid.area.row(rows - 1), "─", border)
+        axis, start, end = self.window
+        marked = [(marks, self._columns(marks, width - gutter) + gutter) for marks in self._marks]
+        urgent = {column for marks, columns in marked if not marks.routine for column in columns.tolist()}
+        for marks, columns in marked:
+            if not marks.routine or len(columns) <= width // (5 if rows == 1 else 3):
+                grid.cells[0, columns] = cell(
+                    "╷" if marks.sign == "┴" and rows > 1 else marks.sign, marks.ink
+                )
+        free = 1
+        for x, label in (scales.step_ticks if axis == "steps" else scales.time_ticks)(
+            start, end, width - gutter
+        ):
+            left = gutter + int(column_of(x, start, end, width - gutter)) - (len(label) + 1) // 2
+            left = min(left, width - len(label) - 2)
+            if left >= free and (rows > 1 or urgent.isdisjoint(range(left, left + len(label) + 2))):
+                free = grid.write(left, rows - 1, [(f" {label} ", Ink.MUTED)]) + 1
+        return grid.cells
+
+    def _columns(self, marks: Marks, width: int) -> Indices:
+        _, start, end = self.window
+        return np.unique(
+            column_of(marks.places[(marks.places >= start) & (marks.places <= end)], start, end, width)
+        )
+
+    def _draw_crosshair(self, grid: Grid, x: float) -> None:
+        axis, start, end = self.window
+        column = int(column_of(x, start, end, self.field.width))
+        line = self.field._replace(x=self.field.x + column, width=1)
+        cells = grid[line]
+        cells[cells == BLANK] = cell("│", Ink.MUTED)
+        grid.tint(line, Paper.BAR)
+        label = f"step {x:,.0f}" if axis == "steps" else scales.clock(round(x, 3 if end - start < 30 else 0))
+        here = [marks.name for marks in self._marks if column in self._columns(marks, self.field.width)]
+        spans: list[Span] = [(f" {' · '.join([label, *here[-1:]])} ", Ink.STRONG)]
+        edge = self.area.inset(1).row(self.area.height - 1)
+        left = max(min(line.x - width_of(spans) // 2, edge.right - width_of(spans)), edge.x)
+        # Half of a tick's label would read as another number.
+        row = grid[edge][0]
+        for index, step in ((left - edge.x - 1, -1), (left - edge.x + width_of(spans), 1)):
+            while 0 <= index < len(row) and row[index] & 0xFFFF < 128:
+                row[index], index = row[0], index + step
+        right = grid.write(left, edge.y, spans, edge.right - left)
+        grid.tint(Rect(left, edge.y, right - left, 1), Paper.CHOSEN)
+
+    def _draw_legend(
+        self, grid: Grid, inside: Rect, panel: Panel, viewport: Viewport, lens: Lens, chosen: bool
+    ) -> Rect:
+        """In the top border, and in rows below it if need be. Returns what is left of the inside."""
+        title: list[Span] = [("▸ " * chosen + panel.title, Ink.STRONG)]
+        items = [self._legend_item(trace, panel, viewport) for trace in panel.traces]
+        if len(items) == 1 and not panel.traces[0].label:
+            # The figure matters more than the start of a long name.
+            room = inside.width - 6 - 2 * chosen - width_of(items[0])
+            if len(panel.title) > room > 4:
+                title = [("▸ " * chosen + "…" + panel.title[1 - room :], Ink.STRONG)]
+        lines = flowed([title, *items], inside.width - 3, most=1 + min(inside.height // 4, 4))
+        top = self.area.inset(2).row(0)
+        right = grid.write(
+            top.x - 1, top.y, [("─ ", grid[self.area][0, 0] >> 24), *lines[0], (" ", 0)], top.width + 2
+        )
+        ways = [word for word, on in (("log", lens.log), ("smoothed", lens.smoothing)) if on]
+        mode: list[Span] = [(" · ".join(ways), Ink.ACCENT)] if ways else []
+        urgent = any(ink in (Ink.WARNING, Ink.CRITICAL) for _, ink in panel.note)
+        for note in ([*panel.note, ("  ", 0), *mode] if panel.note and mode else [], mode, panel.note):
+            if note and right + width_of(note) + 3 <= top.right:
+                grid.write_right(top, [(" ", 0), *note, (" ", 0)])
+                urgent &= note is mode
+                break
+        below = lines[1:] + ([panel.note] if urgent and inside.height > 3 else [])
+        grid.write_lines(inside.inset(1), below)
+        return inside.cut(len(below))[1]
+
+    def _legend_item(self, trace: Trace, panel: Panel, viewport: Viewport) -> list[Span]:
+        x, elsewhere = viewport.crosshair_on(self.window.axis), ""
+        if x is not None:
+            index = trace.nearest(trace.shown.timeline.time_at(self.window.axis, x))
+            value = float(trace.values[index])
+            if trace.steps is not None and self.window.axis == "steps" and trace.steps[index] != x:
+                elsewhere = f" @{trace.steps[index]:,.0f}"
+        elif viewport.paused:
+            value = float(
+                trace.values[trace.nearest(trace.shown.timeline.time_at(self.window.axis, self.window.end))]
+            )
+        else:
+            value = float(trace.values[-1]) if trace.latest is None else trace.latest
+        figure = panel.unit.figure(value) if x is None else panel.unit.exact(value)
+        if trace.nan != "value" and math.isnan(value):
+            figure = words.UNKNOWN
+        ink = Ink.CRITICAL if trace.nan == "value" and not math.isfinite(value) else Ink.TEXT
+        name: list[Span] = [(f"━ {trace.label} ", trace.ink)] if trace.label else []
+        # Padded, or all that follows would jump about with the last digit.
+        padding = _FIGURE_COLUMNS if trace.nan == "value" and trace is not panel.traces[-1] else 0
+        return [*name, (figure.ljust(padding), ink), (elsewhere, Ink.MUTED)]
+
+
+def _window(panel: Panel, viewport: Viewport) -> Window:
+    window = viewport.window(viewport.axis if panel.has_steps else "time")
+    if panel.forecast and panel.traces and not viewport.zoomed:
+        full = panel.forecast.full_time - panel.traces[0].shown.timeline.origin
+        ends = [window.start + window.span * times for times in (1, 1.5, 2, 3)]
+        return window._replace(end=next((end for end in ends if end >= full), ends[2]))
+    return window
+
+
+def _tally(marks: list[Marks]) -> list[tuple[str, int]]:
+    return [(kind.sign, len(kind.places)) for kind in marks]

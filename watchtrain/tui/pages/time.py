@@ -1,0 +1,115 @@
+"""Where the wall time went, and the hottest lines, over the range that the charts show."""
+
+from functools import partial
+
+from watchtrain.charts.grid import Grid, Rect
+from watchtrain.charts.inks import Ink, pale, series_ink
+from watchtrain.model import timing, words
+from watchtrain.records import tables
+from watchtrain.records.stacks import Site
+from watchtrain.tui.metric_panels import step_time_panel
+from watchtrain.tui.pages.charts import ChartPage, Row
+from watchtrain.tui.pages.page import Mouse, draw_notice
+from watchtrain.tui.prose import Line, bar
+from watchtrain.tui.scrolling import Column, Listing
+from watchtrain.tui.session import Session
+from watchtrain.tui.time_split import parts
+
+
+class TimePage(ChartPage):
+    title = "Time"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._listing = Listing(
+            Column("share", right=True),
+            Column("", rank=3),
+            Column("time", right=True, rank=2),
+            Column("line"),
+            Column("in", rank=1),
+            Column("calls", most=28),
+            Column("code", most=16),
+        )
+
+    @property
+    def hints(self) -> list[tuple[str, str]]:
+        return [("down", "lines"), *(hint for hint in super().hints if hint[0] != "next")]
+
+    def draw(self, grid: Grid, area: Rect) -> None:
+        chart = [Row([partial(step_time_panel, self.session.runs[:1])])]
+        if self.maximised:
+            self.draw_rows(grid, area, chart)
+            return
+        period = self.session.period(self.session.first)
+        upper, lower = area.cut(min(max(area.height * 2 // 5, 9), 16, area.height // 2 + 1))
+        width = min(max(area.width // 3, 40), area.width // 2)
+        self.draw_rows(grid, upper._replace(x=upper.x + width, width=upper.width - width), chart)
+        scope = "the zoomed range" if self.session.viewport.zoomed else "the whole run"
+        inside = grid.box(upper._replace(width=width), [("wall time", Ink.STRONG), (f"  {scope}", Ink.MUTED)])
+        lines = self._split_lines(period, inside.inset(1))
+        grid.write_lines(inside.inset(1), lines or [[("Not measured", Ink.MUTED)]])
+        self._draw_hot_lines(grid, lower, period)
+
+    def _split_lines(self, period: tuple[float, float], area: Rect) -> list[Line]:
+        shown = self.session.first
+        listed = parts(shown, period)
+        total = sum(part.seconds for part in listed)
+        within = timing.compute_parts(shown.lead, *period)
+        rows = []
+        for name, ink, _, seconds in listed:
+            rows.append((name, ink, seconds))
+            if name in ("compute", "steps") and len(listed) + len(within) <= area.height:
+                rows += [(f"  {piece}", pale(ink), amount) for piece, amount in within.items()]
+        return [
+            [
+                (f"{name:<12}", Ink.MUTED if name[0] == " " else Ink.TEXT),
+                (f"{words.percent(seconds / total):>4} ", Ink.STRONG if name[0] != " " else Ink.MUTED),
+                *bar(seconds / total, max(area.width - 28, 0), ink),
+                (f" {words.duration(seconds):>10}", Ink.MUTED),
+            ]
+            for name, ink, seconds in rows
+        ]
+
+    def _draw_hot_lines(self, grid: Grid, area: Rect, period: tuple[float, float]) -> None:
+        shown = self.session.first
+        sampled = shown.lead.profile.seconds(*period)
+        totals = [
+            sum(seconds for site, seconds in sampled.items() if site.worker == worker)
+            for worker in (False, True)
+        ]
+        note = "  shares of the trainer's time, or of the workers'" if totals[True] else ""
+        inside = grid.box(area, [("hottest lines", Ink.STRONG), (note, Ink.MUTED)])
+        if not sampled:
+            reason = "Another tool's log does not say where the time went." if shown.is_log else ""
+            draw_notice(grid, inside, "No samples in this range", reason)
+            return
+        ranked = sorted(sampled.items(), key=lambda pair: -pair[1] / totals[pair[0].worker])
+        self.page_rows = max(inside.height - 2, 1)
+        self._listing.draw(
+            grid, inside, len(ranked), lambda index: _row(*ranked[index], totals[ranked[index][0].worker])
+        )
+
+    def move(self, rows: int) -> None:
+        self._listing.move(rows)
+
+    def mouse(self, event: Mouse) -> None:
+        if not self.maximised and self._listing.area.contains(event.x, event.y) and event.kind == "wheel":
+            self.move(event.amount)
+        elif self.maximised or event.kind != "click" or not self._listing.choose_at(event.x, event.y):
+            super().mouse(event)
+
+
+def _row(site: Site, seconds: float, total: float) -> list[Line]:
+    part = "worker" if site.worker else "wait" if site.fetching else "step"
+    if site.phase != tables.TRAINING and not site.worker:
+        part = site.phase
+    ink = series_ink({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
+    return [
+        [(words.percent(seconds / total), Ink.STRONG)],
+        bar(seconds / total, 14, ink),
+        [(words.duration(seconds), Ink.MUTED)],
+        [(site.frame.short_place, Ink.ACCENT if site.frame.own else Ink.MUTED)],
+        [(part, Ink.MUTED)],
+        [(site.call, Ink.TEXT)] * bool(site.call),
+        [(site.frame.text.strip() or site.frame.function, Ink.MUTED)],
+    ]

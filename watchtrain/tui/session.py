@@ -1,0 +1,100 @@
+"""What the pages share: the runs that are open, and how the user is looking at them."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import Feed
+from watchtrain.tui.chart import Lens
+from watchtrain.tui.metric_panels import Family, families
+from watchtrain.tui.shown import ShownRun
+from watchtrain.tui.source import Source
+from watchtrain.tui.viewport import Viewport
+
+_MESSAGE_SECONDS = 4.0
+
+
+class Session:
+    def __init__(
+        self,
+        sources: list[Source],
+        on_news: Callable[[], object],
+        terminal: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self.on_news = on_news  # may be called from any thread
+        self.sources: list[Source] = []
+        self.runs: list[ShownRun] = []
+        self.families: list[Family] = []  # the metrics of all runs
+        self.viewport = Viewport()
+        self.page = "Overview"
+        self.lenses: dict[str, Lens] = {}  # by panel
+        self.smoothing = 0.0
+        self.host_name: str | None = None  # whose hardware is shown
+        self.terminal = terminal  # hands the terminal back for a while, for ssh's prompts
+        self.remote_host: str | None = None
+        self._message = ("", 0.0)
+        self.watch(sources)
+
+    @property
+    def first(self) -> ShownRun:
+        """The run that the pages without overlaid charts are about."""
+        return self.runs[0]
+
+    @property
+    def message(self) -> str:
+        text, until = self._message
+        return text if time.monotonic() < until else ""
+
+    def say(self, text: str) -> None:
+        self._message = text, time.monotonic() + _MESSAGE_SECONDS
+
+    def watch(self, sources: list[Source]) -> None:
+        for source in self.sources:
+            if source not in sources:
+                source.close()
+        if sources[:1] != self.sources[:1]:
+            self.viewport, self.host_name = Viewport(), None
+        self.sources = sources
+        for source in sources:
+            source.on_news = self.on_news
+
+    def update(self) -> None:
+        earlier = {shown.source: shown for shown in self.runs}
+        self.runs = []
+        for source in self.sources:
+            if run := source.run:
+                shown = earlier.get(source)
+                self.runs.append(
+                    shown if shown and shown.revision == run.revision else ShownRun(source, run, shown)
+                )
+        names = Counter(shown.run.name for shown in self.runs)
+        for shown in self.runs:
+            shown.label = (
+                shown.run.name if names[shown.run.name] == 1 else shown.source.reference or shown.run.id
+            )
+        if [shown.metrics for shown in self.runs] != [shown.metrics for shown in earlier.values()]:
+            self.families = families({name: None for shown in self.runs for name in shown.metrics.names})
+        self.viewport.show(self.runs)
+
+    def period(self, shown: ShownRun) -> tuple[float, float]:
+        """The times between which the charts show this run."""
+        if not self.viewport.zoomed:
+            return -math.inf, math.inf
+        axis, start, end = self.viewport.window(self.viewport.axis)
+        return shown.timeline.time_at(axis, start), shown.timeline.time_at(axis, end)
+
+    def request_stacks(self) -> None:
+        def request(feed: Feed) -> None:
+            try:
+                feed.request_stacks()
+            except RunError as error:
+                self.say(str(error))
+
+        if self.first.state == "running":
+            self.say("Asked every rank for its stacks")
+            self.first.source.send(request)
+        else:
+            self.say("The run has ended: these are its last stacks")

@@ -1,0 +1,92 @@
+"""Follows one run on a thread of its own, since a file on NFS or a link may hang at any time."""
+
+import queue
+import threading
+from collections.abc import Callable
+
+from watchtrain.model.run import Run
+from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import Feed
+from watchtrain.runs.follower import Follower
+from watchtrain.runs.sources import open_feed
+
+_POLL_SECONDS = 0.04
+_ENDED_POLL_SECONDS = 0.5  # a requeued job may yet continue the run
+_LOOK_AGAIN_SECONDS = 0.3
+_CLOSE_SECONDS = 0.5
+
+# Held to change a run or to read one.
+RUNS_LOCK = threading.RLock()
+
+
+class Source:
+    """Without a feed, it waits until `reference` names a run."""
+
+    def __init__(self, reference: str | None, feed: Feed | None = None) -> None:
+        self.reference = reference
+        self.on_news: Callable[[], object] = lambda: None  # called on the source's thread
+        self.waiting: str | None = None  # why there is no run yet
+        self.error: str | None = None  # why the run cannot be read any further
+        self.loaded = False
+        self._follower = Follower(feed) if feed else None
+        self._errands: queue.SimpleQueue[Callable[[Feed], object] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="source", daemon=True)
+        self._thread.start()
+
+    @property
+    def run(self) -> Run | None:
+        """None until the history has been read and holds a trainer."""
+        return self._follower.run if self._follower and self.loaded and self._follower.run.lead else None
+
+    @property
+    def steps_read(self) -> int:
+        return self._follower.run.step if self._follower else 0
+
+    @property
+    def trouble(self) -> str | None:
+        return self.error or (self._follower.feed.trouble if self._follower else None)
+
+    def send(self, errand: Callable[[Feed], object]) -> None:
+        """Have the feed do something between two reads. The errand handles its own RunError."""
+        self._errands.put(errand)
+
+    def close(self) -> None:
+        self._errands.put(None)
+        self._thread.join(_CLOSE_SECONDS)
+
+    def _work(self) -> None:
+        pause = 0.0
+        while self._do_errands(pause):
+            try:
+                pause = _ENDED_POLL_SECONDS if self.error else self._read()
+            except NoRunYet as reason:
+                self.waiting, pause = str(reason), _LOOK_AGAIN_SECONDS
+            except RunError as error:
+                self.error, self.loaded = str(error), True
+                self.on_news()
+        if self._follower:
+            self._follower.close()
+
+    def _do_errands(self, pause: float) -> bool:
+        """False once the source is closed."""
+        try:
+            errand = self._errands.get(timeout=pause)
+        except queue.Empty:
+            return True
+        if errand and self._follower:
+            errand(self._follower.feed)
+            self.on_news()
+        return errand is not None
+
+    def _read(self) -> float:
+        """Returns how long to pause."""
+        self._follower = follower = self._follower or Follower(open_feed(self.reference))
+        self.waiting, revision = None, follower.run.revision
+        for item in follower.feed.read():
+            with RUNS_LOCK:
+                follower.apply(item)
+        if follower.run.revision != revision or not self.loaded:
+            self.loaded = True
+            self.on_news()
+        lead = follower.run.lead
+        return _ENDED_POLL_SECONDS if lead and lead.state != "running" else _POLL_SECONDS

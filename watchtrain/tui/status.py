@@ -1,0 +1,152 @@
+"""The lines above every page: each run's state and progress, and what is wrong."""
+
+from watchtrain.charts.grid import width_of
+from watchtrain.charts.inks import Ink, series_ink
+from watchtrain.model import timing, words
+from watchtrain.records import tables
+from watchtrain.records.findings import Finding
+from watchtrain.records.lifecycle import Deadline
+from watchtrain.tui import hardware_panels
+from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, wrapped
+from watchtrain.tui.shown import ShownRun
+from watchtrain.tui.signs import finding_span, state_span
+
+_FRESH_SECONDS = 3.0
+_LONGEST_NAME = 32
+
+
+def status_line(shown: ShownRun, width: int, number: int | None = None) -> Line:
+    """`number` is the run's place among those that are overlaid."""
+    run, label = shown.run, shown.label
+    most = max(min(_LONGEST_NAME, width // 4), 4)
+    label = label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most + most // 2 :]}"
+    name: Line = (
+        [(label, Ink.STRONG)] if number is None else [("━ ", series_ink(number)), (label, Ink.STRONG)]
+    )
+    step, total = run.step, run.total_steps
+    progress = labelled("step", f"{step:,}") + ([(f"/{total:,}", Ink.MUTED)] if total else [])
+    gauge, share = [], []
+    if total:
+        gauge = bar(step / total, min(max(width // 8, 8), 24), Ink.ACCENT)
+        share = [(f"{min(step * 100 // total, 999)}%", Ink.TEXT)]
+    pace = timing.recent_pace(shown.lead)
+    last = shown.lead.history.pace.last("time") or 0.0
+    samples = timing.samples_per_second(shown.lead, last - 30)
+    job, ranks = shown.lead.host.opening.job, len(run.current_ranks)
+    items: list[tuple[int, Line]] = [
+        (0, name),
+        (0, [state_span(shown.state)]),
+        (0, progress),
+        (7, gauge),
+        (4, share),
+        (3, [(words.duration(pace.step_seconds), Ink.TEXT), ("/step", Ink.MUTED)] if pace else []),
+        (
+            9,
+            [(f"{samples:,.0f}" if samples >= 10 else f"{samples:.2g}", Ink.TEXT), (" samples/s", Ink.MUTED)]
+            if samples and ranks == 1
+            else [],
+        ),
+        (1, _time_left(shown)),
+        (2, _doing(shown, pace)),
+        (5, labelled("job", job) if job else []),
+        (
+            6,
+            [(f"{words.counted(ranks, 'rank')} on {words.counted(len(run.hosts), 'host')}", Ink.MUTED)]
+            if ranks > 1
+            else [],
+        ),
+        (5, [(shown.lead.host.opening.origin, Ink.MUTED)] if shown.is_log else []),
+    ]
+    return fitted(items, width)
+
+
+def freshness(shown: ShownRun) -> Line:
+    """The age of the data."""
+    age = shown.run.age_seconds
+    if shown.state == "running" and age < _FRESH_SECONDS:
+        return [("live", Ink.GOOD)]
+    ink = Ink.WARNING if shown.state in ("running", "lost") and not shown.is_log else Ink.MUTED
+    return [(f"{words.duration(max(round(age), 1))} old", ink)]
+
+
+def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
+    """The worst finding in full, as far as `most` lines allow, and the others in brief."""
+    found = [(shown, finding) for shown in runs for finding in shown.active]
+    if not found:
+        cleared = sum(len(shown.troubles) for shown in runs)
+        more = f" now · {cleared} cleared" if cleared else ""
+        return [[("✓ ", Ink.GOOD), (f"No findings{more}", Ink.MUTED)]]
+    briefs = [_brief(shown, finding, len(runs) > 1) for shown, finding in found]
+    shown, worst = found[0]
+    below = [[("  → ", Ink.ACCENT), (worst.advice, Ink.TEXT)]] if worst.advice else []
+    if shown.state not in ("running", "finished") and not shown.is_log:
+        below.append([GAP, *_last_moments(shown, width - 2)])
+    if most == 1:
+        return [briefs[0]]
+    spare = most - len(below) - (len(found) > 1)
+    lines = at_most(wrapped(briefs[0], width, 2), max(spare, 1))
+    if worst.advice:
+        below[:1] = at_most(wrapped(below[0], width, 4), max(spare - len(lines) + 1, 1))
+    lines += below
+    if len(found) - 1 <= most - len(lines):
+        return lines + briefs[1:]
+    others = [span for _, finding in found[1:] for span in (finding_span(finding), GAP)]
+    return [*lines[: most - 1], others]
+
+
+def _brief(shown: ShownRun, finding: Finding, named: bool) -> Line:
+    line = [
+        finding_span(finding),
+        GAP,
+        *[(f"{shown.label}: ", Ink.STRONG)] * named,
+        (finding.message, Ink.TEXT),
+    ]
+    if finding.where and finding.where.short_place not in finding.message:
+        line += [(" · ", Ink.MUTED), (finding.where.short_place, Ink.ACCENT)]
+    return line
+
+
+def _last_moments(shown: ShownRun, width: int) -> Line:
+    lead = shown.lead
+    where = next((stack.where for stack in lead.stacks() if stack.where and not stack.worker), None)
+    items = [(0, labelled("last step", f"{shown.run.step:,}"))]
+    if where and not (lead.ending and lead.ending.failure):
+        items.append((1, labelled("last seen at", where.short_place, Ink.ACCENT)))
+    memories = [("memory", lead.host.table(tables.HOST))]
+    if cards := hardware_panels.own_cards(shown, lead.host):
+        memories.append(("GPU", lead.host.table(tables.GPU, hardware_panels.fullest_card(lead.host, cards))))
+    for label, table in memories:
+        if (used := table.last("memory_bytes")) is not None:
+            items.append(
+                (2, labelled(label, f"{words.size(used)} of {words.size(table.last('memory_limit_bytes'))}"))
+            )
+    return fitted(items, width)
+
+
+def _time_left(shown: ShownRun) -> Line:
+    lead = shown.lead
+    if shown.state != "running":
+        return labelled("ran", words.duration(timing.wall_seconds(lead))) if shown.timeline.timed else []
+    eta, deadline = timing.eta_seconds(shown.run), lead.host.fact(Deadline)
+    line = [] if eta is None else labelled("ETA", words.duration(round(eta)))
+    if deadline:
+        left = max(deadline.time - lead.now, 0)
+        limit = f"limit {words.duration(round(left))}"
+        late = eta is not None and eta > left
+        line.append(
+            (f" > {limit}", Ink.WARNING) if late else (f" ({limit})" if width_of(line) else limit, Ink.MUTED)
+        )
+    return line
+
+
+def _doing(shown: ShownRun, pace: timing.Pace | None) -> Line:
+    """Why the step count stands still, when it does."""
+    pulse, last = shown.lead.pulse, shown.lead.history.steps.last("time")
+    if shown.state != "running" or pulse is None or (last is not None and last >= pulse.time):
+        return []
+    if pulse.compiling or pulse.phase != tables.TRAINING:
+        return [("compiling" if pulse.compiling else pulse.phase, Ink.ACCENT)]
+    idle = shown.lead.now - (last or shown.lead.started)
+    if pace and idle > max(_FRESH_SECONDS, 3 * pace.step_seconds):
+        return [(f"no step for {words.duration(round(idle))}", Ink.WARNING)]
+    return []

@@ -1,0 +1,47 @@
+"""A run's wall time by what it went to."""
+
+from typing import NamedTuple
+
+from watchtrain.charts.inks import Ink, series_ink
+from watchtrain.model import timing, words
+from watchtrain.tui.prose import Line
+from watchtrain.tui.shown import ShownRun
+
+_LOOKS = {
+    "data_wait": ("wait", series_ink(1)),
+    "compute": ("compute", series_ink(0)),
+    "validation": ("validation", series_ink(2)),
+    "checkpoint": ("checkpoint", series_ink(3)),
+    "other": ("other", Ink.MUTED),
+}
+
+
+class Part(NamedTuple):
+    name: str
+    ink: int
+    share: float
+    seconds: float
+
+
+def parts(shown: ShownRun, period: tuple[float, float]) -> list[Part]:
+    """Without what was not measured; none if no time has passed, or the run has no clock."""
+    split, pace = timing.time_split(shown.lead, *period), timing.pace(shown.lead, *period)
+    if not sum(split) or not shown.timeline.timed:
+        return []
+    looks = dict(_LOOKS)
+    if pace and pace.wait_seconds is None:
+        del looks["data_wait"]
+        looks["compute"] = "steps", looks["compute"][1]
+    shares = split.shares()
+    return [Part(*look, shares[name], getattr(split, name)) for name, look in looks.items()]
+
+
+def split_line(shown: ShownRun, period: tuple[float, float], width: int, label: str = "time") -> Line:
+    """Each part's bar has its name beside it, so that it reads without colour."""
+    listed = [part for part in parts(shown, period) if part.share >= 0.005]
+    names = [f" {part.name} {words.percent(part.share)}  " for part in listed]
+    room = min(width - len(label) - sum(map(len, names)) - len(listed), 80)
+    line: Line = [(f"{label}  ", Ink.MUTED)] if listed else []
+    for part, name in zip(listed, names, strict=True):
+        line += [("■" * max(round(part.share * room), 1), part.ink), (name, Ink.TEXT)]
+    return [*line[:-1], *[(line[-1][0].rstrip(), Ink.TEXT) for _ in line[-1:]]]

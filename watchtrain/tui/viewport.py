@@ -1,0 +1,168 @@
+"""The stretch of the run that all charts show, and the crosshair that they share."""
+
+from typing import NamedTuple
+
+from watchtrain.charts.scales import round_sizes
+from watchtrain.model import timing
+from watchtrain.tui.shown import ShownRun
+from watchtrain.tui.timeline import Axis
+
+_NARROWEST: dict[Axis, float] = {"steps": 4, "time": 0.01}
+_ROOM_AHEAD_SECONDS = 45.0
+_ROUND_ENDS = (1, 1.2, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9)
+
+
+class Window(NamedTuple):
+    axis: Axis
+    start: float
+    end: float
+
+    @property
+    def span(self) -> float:
+        return self.end - self.start
+
+
+class Point(NamedTuple):
+    axis: Axis
+    x: float
+
+
+class Viewport:
+    """A window or point keeps the axis that it was set on; the first run converts it for other charts."""
+
+    def __init__(self) -> None:
+        self.runs: list[ShownRun] = []
+        self.prefers_time = False
+        self.paused = False
+        self.crosshair: Point | None = None
+        self._zoom: Window | None = None
+        self._whole_when_resumed = False
+        self._horizons: dict[Axis, Window] = {}
+
+    @property
+    def timed(self) -> bool:
+        return all(shown.timeline.timed for shown in self.runs)
+
+    @property
+    def axis(self) -> Axis:
+        return "time" if self.prefers_time and self.timed else "steps"
+
+    @property
+    def zoomed(self) -> bool:
+        return self._zoom is not None
+
+    @property
+    def live(self) -> bool:
+        return any(shown.state == "running" for shown in self.runs)
+
+    def show(self, runs: list[ShownRun]) -> None:
+        self.runs = runs
+        if runs and self._zoom and not self.paused:
+            last = self._extent(self._zoom.axis).end
+            if not self._zoom.start <= last <= self._zoom.end:
+                # A page at a time: a picture that slid with every step would have to be sent anew each time.
+                self._zoom = self._placed(self._zoom, last + self._zoom.span * 0.25 * self.live)
+
+    def window(self, axis: Axis) -> Window:
+        if self._zoom is None:
+            return self._horizon(axis)
+        if self._zoom.axis == axis:
+            return self._zoom
+        own, start, end = self._zoom
+        convert = self.runs[0].timeline.convert
+        start, end = convert(start, own, axis), convert(end, own, axis)
+        if not self.paused:
+            end = max(end, self._extent(axis).end)
+        return Window(axis, start, max(end, start + _NARROWEST[axis]))
+
+    def crosshair_on(self, axis: Axis) -> float | None:
+        point = self.crosshair
+        return self.runs[0].timeline.convert(point.x, point.axis, axis) if point else None
+
+    def point_at(self, axis: Axis, x: float) -> None:
+        extent = self._extent(axis)
+        x = min(max(x, extent.start), extent.end)
+        self.crosshair = Point(axis, round(x) if axis == "steps" else x)
+
+    def move_crosshair(self, axis: Axis, share: float) -> None:
+        """By a share of the window, and by one step at least. The window follows."""
+        window, x = self.window(axis), self.crosshair_on(axis)
+        if x is None:
+            self.point_at(axis, window.end)
+            return
+        distance = max(abs(share) * window.span, 1.0 if axis == "steps" else 0.0)
+        self.point_at(axis, x + (distance if share > 0 else -distance))
+        self._keep_crosshair_in_view()
+
+    def go_to_edge(self, axis: Axis, *, last: bool) -> None:
+        extent = self._extent(axis)
+        self.point_at(axis, extent.end if last else extent.start)
+        self._keep_crosshair_in_view()
+
+    def zoom(self, axis: Axis, factor: float) -> None:
+        """Around the crosshair; without one, around the newest step while that is followed."""
+        window, extent, anchor = self.window(axis), self._extent(axis), self.crosshair_on(axis)
+        if anchor is None or not window.start <= anchor <= window.end:
+            anchor = (window.start + window.end) / 2 if self.paused else extent.end
+        span = max(min(window.span, extent.span) * factor, _NARROWEST[axis])
+        if span >= extent.span:
+            self._zoom, self.paused = None, False
+        else:
+            self._look_at(Window(axis, 0, span), anchor + (window.end - anchor) / window.span * span)
+
+    def pan(self, axis: Axis, share: float) -> None:
+        if self._zoom:
+            window = self.window(axis)
+            self._look_at(window, window.end + share * window.span)
+
+    def centre_on(self, axis: Axis, x: float) -> None:
+        span = max(self._extent(axis).span / 4, 5 * _NARROWEST[axis])
+        self._look_at(Window(axis, 0, span), x + span / 2)
+        self.point_at(axis, x)
+
+    def toggle_pause(self) -> None:
+        self.paused = not self.paused
+        if self.paused and not self._zoom:
+            self._zoom, self._whole_when_resumed = self._extent(self.axis), True
+        elif not self.paused:
+            self.crosshair = None
+            if self._whole_when_resumed:
+                self.reset()
+
+    def reset(self) -> None:
+        self._zoom = self.crosshair = None
+        self.paused = self._whole_when_resumed = False
+
+    def _keep_crosshair_in_view(self) -> None:
+        assert self.crosshair
+        window, x = self.window(self.crosshair.axis), self.crosshair.x
+        if self._zoom and not window.start <= x <= window.end:
+            self._look_at(window, x + window.span * (0.25 if x > window.end else 0.75))
+
+    def _look_at(self, size: Window, end: float) -> None:
+        last = self._extent(size.axis).end
+        self._zoom, self.paused = self._placed(size, min(end, last)), end < last
+        self._whole_when_resumed = False
+
+    def _placed(self, size: Window, end: float) -> Window:
+        start = max(end - size.span, self._extent(size.axis).start)
+        return Window(size.axis, start, start + size.span)
+
+    def _extent(self, axis: Axis) -> Window:
+        firsts, lasts = zip(*(shown.timeline.extent(axis) for shown in self.runs), strict=True)
+        return Window(axis, min(firsts), max(*lasts, min(firsts) + 1))
+
+    def _horizon(self, axis: Axis) -> Window:
+        """A live run's axis has room to grow into, so that only the tip of each line changes."""
+        extent, held = self._extent(axis), self._horizons.get(axis)
+        if not self.live:
+            return extent
+        if not (held and held.start == extent.start and held.span / 12 <= extent.span <= held.span):
+            seconds = 1.0 if axis == "time" else timing.wall_seconds_per_step(self.runs[0].lead)
+            ahead = min(_ROOM_AHEAD_SECONDS / seconds, 2 * extent.span) if seconds else 0.0
+            end = extent.start + next(
+                round_sizes(max(extent.span * 1.04, extent.span + ahead, 10), _ROUND_ENDS)
+            )
+            total = max(shown.run.total_steps or 0 for shown in self.runs) if axis == "steps" else 0
+            held = self._horizons[axis] = extent._replace(end=total if extent.end <= total < end else end)
+        return held
