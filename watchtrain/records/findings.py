@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from watchtrain.records.registry import record
-from watchtrain.records.stacks import Frame, Stack
+from watchtrain.records.stacks import Excerpt, Frame, Stack
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
@@ -42,11 +42,6 @@ class Forecast(NamedTuple):
     full_time: float
     limit_bytes: float
     full_step: int | None = None
-
-
-class Excerpt(NamedTuple):
-    first_line: int
-    lines: tuple[str, ...]
 
 
 @record(12)

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from watchtrain.records.registry import fact
-from watchtrain.records.stacks import Frame
+from watchtrain.records.stacks import Excerpt, Frame
 
 State = Literal["running", "finished", "failed", "killed", "lost"]
 
@@ -49,6 +49,7 @@ class Failure(NamedTuple):
     message: str
     frames: tuple[Frame, ...]  # outermost first; a loader worker's, if it raised there
     traceback: str
+    source: Excerpt | None = None
 
 
 @fact(5)
@@ -97,3 +98,14 @@ class Signalled(NamedTuple):
 @fact(13)
 class Muted(NamedTuple):
     kinds: tuple[str, ...]
+
+
+@fact(14)
+class Threads(NamedTuple):
+    rank: int
+    torch_threads: int
+
+
+@fact(15)
+class WorkersUseGpu(NamedTuple):
+    rank: int

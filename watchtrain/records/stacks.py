@@ -5,6 +5,14 @@ from typing import Literal, NamedTuple
 from watchtrain.records.registry import fact, record
 
 Activity = Literal["unknown", "spinning", "lock", "io", "sleeping", "stopped"]
+ACTIVITIES: dict[Activity, str] = {
+    "unknown": "stuck",
+    "spinning": "spinning on the CPU",
+    "lock": "waiting on a lock",
+    "io": "blocked on I/O",
+    "sleeping": "sleeping",
+    "stopped": "stopped by a signal",
+}
 
 
 class Frame(NamedTuple):
@@ -21,6 +29,11 @@ class Frame(NamedTuple):
     @property
     def short_place(self) -> str:
         return f"{self.file.rpartition('/')[2]}:{self.line}"
+
+
+class Excerpt(NamedTuple):
+    first_line: int
+    lines: tuple[str, ...]
 
 
 def innermost_own(frames: tuple[Frame, ...]) -> Frame | None:

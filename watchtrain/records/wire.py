@@ -74,6 +74,7 @@ class Samples(NamedTuple):
     variety: int  # different stacks in the last few seconds
     compiling: bool
     paused: bool
+    thread: int  # the sampled thread's native id
 
 
 @record(106)

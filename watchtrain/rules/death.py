@@ -1,11 +1,149 @@
 """Why a run died. Read off its endings by whoever looks, as no collector may have outlived it."""
 
+from collections.abc import Iterator
+
+from watchtrain.model import words
+from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
+from watchtrain.records import tables
 from watchtrain.records.findings import Finding
+from watchtrain.records.lifecycle import Deadline, Failure, Signalled
+from watchtrain.records.stacks import Excerpt, Stack, innermost_own
+
+# Schedulers look at the clock about once a minute, and may send their warning signal early.
+_DEADLINE_BEFORE_SECONDS = 90.0
+# Words by which a rank says only that another one went away.
+_ECHOES = (
+    "Connection closed by peer",
+    "Connection reset by peer",
+    "remote process exited",
+    "Broken pipe",
+    "Timed out",
+)
+_SIGNAL_ADVICE = {
+    "SIGKILL": "The kernel counted no OOM kill: look for who sent it in the scheduler's log, or in dmesg.",
+    "SIGTERM": "Something asked it to stop: a person, the scheduler, or its launcher. See the job's log.",
+    "SIGHUP": "Its terminal was closed: start it in tmux, under nohup, or as a job.",
+    "SIGSEGV": "Native code crashed: run it with python -X faulthandler to see where.",
+    "SIGABRT": "Native code gave up, as NCCL does on a timeout: see the end of the job's log.",
+    "SIGBUS": "Often /dev/shm is full: give the job more shared memory, or use fewer workers.",
+}
 
 
 def cause_of_death(run: Run) -> Finding | None:
-    for rank in run.current_ranks:
-        if rank.ending and (failure := rank.ending.failure):
-            return Finding("crash", "critical", f"{failure.type}: {failure.message}", "", step=rank.step)
-    return None
+    dead = [rank for rank in run.current_ranks if rank.state in ("failed", "killed", "lost")]
+    if not dead:
+        return None
+    rank = min(dead, key=_likelihood_of_being_first)
+    finding = _explain(rank)
+    stacks = tuple(rank.stacks(since=rank.started))
+    if failure := rank.ending and rank.ending.failure:
+        stacks = (Stack(rank.number, rank.trainer.pid if rank.trainer else 0, False, failure.frames),)
+    where = next((stack.where for stack in stacks if not stack.worker), None)
+    evidence = [*finding.evidence, *(f"Last seen: {figure}." for figure in memory_figures(rank))]
+    if len(dead) > 1:
+        evidence.append(f"Also dead: {words.ranks(other.number for other in dead if other is not rank)}.")
+    several = len(run.ranks) > 1
+    return finding._replace(
+        message=f"Rank {rank.number} on {rank.host.name}: {finding.message}" if several else finding.message,
+        where=where,
+        source=(failure and failure.source) or (where and Excerpt(where.line, (where.text,))) or None,
+        evidence=tuple(evidence),
+        rank=rank.number if several else None,
+        step=rank.step,
+        time=rank.now,
+        stacks=stacks,
+    )
+
+
+def memory_figures(rank: Rank) -> Iterator[str]:
+    """The latest that are known."""
+    for table in rank.tables(tables.ALLOCATOR).values():
+        held = ", ".join(
+            f"{words.size(table.last(f'{name}_bytes'))} {name}" for name in ("allocated", "reserved", "peak")
+        )
+        yield f"GPU memory {held}"
+    host = rank.host.table(tables.HOST)
+    if (used := host.last("memory_bytes")) is not None:
+        yield f"host memory {words.size(used)} of {words.size(host.last('memory_limit_bytes'))}"
+
+
+def _likelihood_of_being_first(rank: Rank) -> tuple[int, int, int]:
+    """When one rank dies, the others follow: of a broken connection, or of the launcher's SIGTERM."""
+    ending = rank.ending
+    if ending is None or ending.oom_kill:
+        order = 2 if ending is None and rank.state == "killed" else 0
+    elif ending.failure:
+        order = 3 if any(echo in ending.failure.message for echo in _ECHOES) else 0
+    else:
+        order = 4 if ending.signal in ("SIGTERM", "SIGINT") else 1
+    return order, rank.step, rank.number
+
+
+def _explain(rank: Rank) -> Finding:
+    ending, after = rank.ending, f"after step {rank.step:,}" if rank.step else "before the first step"
+    signalled = rank.host.fact(Signalled)
+    signal = (ending and ending.signal) or (signalled and signalled.signal)
+    if ending and ending.oom_kill:
+        victim = "a loader worker" if ending.failure else "it"
+        advice = (
+            "Ask for more memory, or hold less: fewer workers, a lower prefetch_factor, no growing lists."
+        )
+        return _crash(f"Out of host memory {after}: the kernel's OOM killer ended {victim}", advice)
+    if (rank.state != "failed" or signalled) and _met_deadline(rank):
+        advice = "Ask for more time, or save checkpoints and resume from the last one."
+        return Finding(
+            "time-limit", "critical", f"Ended by the job's time limit {after}", advice, subject="death"
+        )
+    if signal == "SIGINT":
+        return Finding("crash", "info", f"Interrupted by Ctrl-C (SIGINT) {after}", "")
+    if ending and ending.failure:
+        return _explain_exception(ending.failure, after)
+    if ending and ending.exit_status:
+        return _crash(f"Exited with status {ending.exit_status} {after}", "See the end of the job's output.")
+    if signal:
+        return _crash(
+            f"Killed by {signal} {after}", _SIGNAL_ADVICE.get(signal, "See the end of the job's log.")
+        )
+    if rank.state == "lost":
+        silence = words.duration(rank.host.presence.age_seconds)
+        advice = (
+            "The node may be down, cut off from the file system, or the job killed whole: ask the scheduler."
+        )
+        return _crash(f"Lost {after}: no news from {rank.host.name} for {silence}", advice)
+    return _crash(
+        f"Killed {after}, without a word", "A signal such as SIGKILL ended it: see the scheduler's log."
+    )
+
+
+def _explain_exception(failure: Failure, after: str) -> Finding:
+    first_line = failure.message.partition("\n")[0]
+    said = f"{failure.type}: {first_line[:300]}".removesuffix(": ")
+    if "out of memory" in first_line and any(name in first_line for name in ("CUDA", "HIP", "XPU", "MPS")):
+        advice = (
+            "Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing."
+        )
+        request = ". ".join(first_line.split(". ")[:2])
+        return _crash(f"{failure.type} {after}: {request}", advice, first_line)
+    in_worker = any(frame.function == "_worker_loop" for frame in failure.frames)
+    if "shared memory" in failure.message or "Bus error" in failure.message:
+        advice = _SIGNAL_ADVICE["SIGBUS"]
+    elif "device-side assert" in failure.message:
+        advice = "CUDA reports errors late: run it with CUDA_LAUNCH_BLOCKING=1 to get the true line."
+    elif in_worker:
+        advice = "Fix the dataset at that line; num_workers=0 lets a debugger stop there."
+    else:
+        advice = "Fix it at that line." if innermost_own(failure.frames) else "See the traceback."
+    return _crash(f"{said} ({'in a loader worker, ' if in_worker else ''}{after})", advice)
+
+
+def _met_deadline(rank: Rank) -> bool:
+    deadline = rank.host.fact(Deadline)
+    if deadline is None:
+        return False
+    margin = min(_DEADLINE_BEFORE_SECONDS, (deadline.time - rank.started) * 0.05 + 2)
+    return -margin <= rank.now - deadline.time <= 10 * _DEADLINE_BEFORE_SECONDS
+
+
+def _crash(message: str, advice: str, *evidence: str) -> Finding:
+    return Finding("crash", "critical", message, advice, evidence=evidence)

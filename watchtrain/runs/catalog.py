@@ -28,25 +28,28 @@ def local_runs() -> list[Summary]:
 
 
 def find_run(reference: str | None, runs: list[Summary]) -> Summary:
-    """By id, job id, name or the start of an id. Of several with one name or job, the first listed."""
-    if not reference:
-        if not runs:
-            raise NoRunYet(f"there is no run in {places.runs_folder()} yet")
-        return runs[0]
+    """Of several that match, the first listed."""
+    if not reference and not runs:
+        raise NoRunYet(f"there is no run in {places.runs_folder()} yet")
+    return matching_runs(reference, runs)[0] if reference else runs[0]
+
+
+def matching_runs(reference: str, runs: list[Summary]) -> list[Summary]:
+    """By id, job id, name or the start of an id. Raises RunError if there is none."""
     matches = (
         [run for run in runs if reference in (run.id, run.job)]
         or [run for run in runs if run.name == reference]
         or [run for run in runs if run.job and reference == re.split(r"[_.\[]", run.job)[0]]
     )
     if matches:
-        return matches[0]
+        return matches
     matches = [run for run in runs if run.id.startswith(reference)]
     if len(matches) > 1:
         ids = ", ".join(run.id for run in matches[:5])
         raise RunError(f"{reference!r} starts the ids of {len(matches)} runs ({ids}): give more of the id")
     if not matches:
         raise NoRunYet(f"no run in {places.runs_folder()} has the name, id or job id {reference!r}")
-    return matches[0]
+    return matches
 
 
 def summarize_folder(folder: str, clock: liveness.FolderClock, announced: list[Summary]) -> Summary | None:
@@ -100,12 +103,7 @@ def _own_folders(runs: str) -> list[str]:
 
 
 def _as_it_is_now(summary: Summary, stream_file: str, clock: liveness.FolderClock) -> Summary:
-    try:
-        with open(stream_file, "rb", buffering=0) as file:  # opening makes NFS ask the server
-            modified: float | None = os.fstat(file.fileno()).st_mtime
-    except OSError:
-        modified = None
-    presence = liveness.presence(summary.stream, summary, modified, clock)
+    presence = liveness.presence(summary.stream, summary, liveness.modified_time(stream_file), clock)
     summary = replace(summary, age_seconds=presence.age_seconds)
     if summary.state != "running" or presence.status == "alive":
         return summary

@@ -96,9 +96,8 @@ class FolderFeed:
         presences = []
         for name, stream in self._streams.items():
             if self._wanted(name):
-                if not stream.complete:
-                    with contextlib.suppress(OSError), open(self._path(name), "rb", buffering=0) as file:
-                        stream.modified = max(os.fstat(file.fileno()).st_mtime, stream.modified or 0)
+                if not stream.complete and (modified := liveness.modified_time(self._path(name))):
+                    stream.modified = max(modified, stream.modified or 0)
                 summary = announced.get(name) or self._summary(name)
                 stream.remote = bool(summary and summary.machine != liveness.this_machine())
                 presences.append(liveness.presence(name, summary, stream.modified, self._clock))

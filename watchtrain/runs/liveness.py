@@ -58,6 +58,14 @@ class FolderClock:
         return self._start + time.monotonic()
 
 
+def modified_time(path: str) -> float | None:
+    try:
+        with open(path, "rb", buffering=0) as file:  # opening makes NFS ask the server
+            return os.fstat(file.fileno()).st_mtime
+    except OSError:
+        return None
+
+
 def presence(stream: str, summary: Summary | None, modified: float | None, clock: FolderClock) -> Presence:
     """`modified` is when the stream's file last changed, if there is one."""
     age = 0.0 if modified is None else max(clock.now() - modified, 0.0)

@@ -1,0 +1,38 @@
+import argparse
+import os
+import shutil
+
+from watchtrain.cli import text
+from watchtrain.runs.catalog import local_runs, matching_runs
+from watchtrain.runs.errors import RunError
+from watchtrain.runs.summary import Summary
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a name, id, job id or path")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """All are checked before any is deleted."""
+    runs = local_runs()
+    doomed = {summary.id: summary for summary in (_only(reference, runs) for reference in arguments.runs)}
+    for summary in doomed.values():
+        try:
+            shutil.rmtree(summary.path)
+        except OSError as error:
+            raise RunError(f"cannot delete {summary.path}: {error.strerror}") from None
+        text.say([f"Deleted {summary.name} ({summary.id})"])
+    return 0
+
+
+def _only(reference: str, runs: list[Summary]) -> Summary:
+    at_path = [run for run in runs if os.path.realpath(run.path) == os.path.realpath(reference)]
+    if not reference or (not at_path and os.sep in reference and os.path.exists(reference)):
+        raise RunError(f"{reference!r} is not one of the runs that watchtrain ls lists")
+    first, *others = at_path or matching_runs(reference, runs)
+    if others:
+        ids = ", ".join(run.id for run in [first, *others][:5])
+        raise RunError(f"{reference!r} matches {len(others) + 1} runs ({ids}): name them by id")
+    if first.state == "running":
+        raise RunError(f"{first.name} ({first.id}) is still running")
+    return first

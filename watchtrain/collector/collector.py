@@ -1,0 +1,238 @@
+"""The collector's loop. It waits for nothing but its socket."""
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from watchtrain import places
+from watchtrain.collector import identity
+from watchtrain.collector.alerts import Alerts
+from watchtrain.collector.deadline import find_deadline
+from watchtrain.collector.journal import Journal
+from watchtrain.collector.judge import Judge
+from watchtrain.collector.roster import Roster
+from watchtrain.collector.sensors import Sensors
+from watchtrain.collector.server import Peer, Server
+from watchtrain.collector.siblings import Siblings
+from watchtrain.collector.stack_schedule import StackSchedule
+from watchtrain.collector.threads import in_background
+from watchtrain.model.states import combined_state
+from watchtrain.records.hardware import CudaDevice
+from watchtrain.records.launch import Launch
+from watchtrain.records.lifecycle import Muted, Notice, Opening, Signalled, State
+from watchtrain.records.registry import Record, encode
+from watchtrain.records.wire import Chunk, Options, Sync, Viewer
+from watchtrain.rules.thresholds import thresholds_from
+from watchtrain.runs import liveness
+from watchtrain.runs.summarize import summarize
+from watchtrain.runs.summary import write_summary
+
+_TICK_SECONDS = 1.0
+_TICKS_PER_PROFILE = 2
+_POLL_SECONDS = 0.2
+_EXIT_POLL_SECONDS = 0.005
+_CLAIM_SECONDS = 10.0
+_FLUSH_SECONDS = 0.5
+_LAST_FLUSH_SECONDS = 10.0
+_NOBODY_CAME_SECONDS = 5.0
+
+
+class Collector:
+    def __init__(
+        self, listener: socket.socket, path: str, runs: str, launch: Launch, signals: list[int]
+    ) -> None:
+        self._epoch = time.time() - time.monotonic()
+        self._signals = signals
+        self._announcement = path + places.SUMMARY_SUFFIX
+        self._announced: object = None
+        self._posted: deque[Record] = deque()
+        self._viewers: set[Peer] = set()
+        self._said: set[str] = set()
+        self._concluded: State | None = None
+        try:
+            run_id = in_background(lambda: identity.claim_run(runs, launch)).result(_CLAIM_SECONDS)
+        except Exception:  # the disk's trouble is reported when the journal meets it
+            run_id = identity.run_id_of(launch.seat)
+        opening = Opening(run_id, socket.gethostname(), self._now(), launch.node, launch.attempt, launch.job)
+        self._server = Server(listener, path)
+        self._journal = Journal(os.path.join(runs, run_id), launch.attempt, launch.node)
+        first_chunks = self._journal.begin_file()
+        self._siblings = Siblings(self._journal, launch)
+        self._judge = Judge(opening, self._siblings)
+        self._alerts = Alerts()
+        self._sensors = Sensors(self._posted.extend, self._now)
+        self._roster = Roster(self._now, self._sensors.recent_oom_kill)
+        self._stacks = StackSchedule(self._posted.extend, self._now)
+        self._spread(first_chunks)
+        self._store([opening])
+        in_background(lambda: self._posted.extend(filter(None, [find_deadline(launch)])))
+
+    def serve(self) -> None:
+        began, ticks, known = time.monotonic(), 0, 0
+        tick_due = began
+        while not self._is_over(began):
+            exiting = any(not one.done and not one.peer.is_open for one in self._roster.trainers.values())
+            wait = (
+                _EXIT_POLL_SECONDS if exiting else min(max(tick_due - time.monotonic(), 0.0), _POLL_SECONDS)
+            )
+            for peer, records in self._server.poll(wait if known else _POLL_SECONDS):
+                self._receive(peer, records)
+            is_tick = time.monotonic() >= tick_due or len(self._roster.trainers) > known
+            known = len(self._roster.trainers)
+            self._store_news(thorough=is_tick)
+            if known and not self._roster.running:
+                self._conclude()
+            elif known and is_tick:
+                tick_due, ticks = time.monotonic() + _TICK_SECONDS, ticks + 1
+                self._tick(ticks)
+            if is_tick:
+                tick_due = max(tick_due, time.monotonic() + _TICK_SECONDS / 2)
+            self._acknowledge()
+        self._withdraw()
+        self._journal.flush(_LAST_FLUSH_SECONDS if self._journal.trouble is None else 0.0)
+        self._alerts.close()
+
+    def _now(self) -> float:
+        return time.monotonic() + self._epoch
+
+    def _is_over(self, began: float) -> bool:
+        if not self._roster.trainers:
+            return not self._server.peers and time.monotonic() - began > _NOBODY_CAME_SECONDS
+        return all(trainer.done for trainer in self._roster.trainers.values())
+
+    def _receive(self, peer: Peer, records: list[Record]) -> None:
+        for item in records:
+            if isinstance(item, Viewer):
+                self._viewers.add(peer)
+                for chunk in self._journal.unwritten():
+                    peer.send(chunk.encode())
+            elif isinstance(item, Options):
+                self._configure(item)
+        stored, sync = self._roster.receive(peer, records)
+        self._store(stored)
+        if sync is not None:
+            trainer = self._roster.trainer_at(peer)
+            trainer.syncs.append((sync, self._journal.position))
+            if trainer.has_ended:
+                self._journal.flush(_FLUSH_SECONDS if self._roster.running else 0.0)
+        if not peer.is_open:
+            self._viewers.discard(peer)
+
+    def _configure(self, options: Options) -> None:
+        self._alerts.options = options
+        self._judge.engine.muted = options.mute
+        self._store([Muted(options.mute)])
+        try:
+            self._judge.engine.thresholds = thresholds_from(options.thresholds or {})
+        except ValueError as error:
+            self._notice("thresholds", f"{error}; the default thresholds stand")
+
+    def _store(self, records: list[Record]) -> None:
+        if self._journal.needs_new_file:
+            self._notice("disk", self._journal.trouble, store=False)
+            self._spread(self._journal.begin_file())
+            records = [*self._judge.host.findings.values(), *records]
+        if records:
+            self._spread(self._journal.append(records))
+
+    def _spread(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            self._judge.note(chunk)
+            if self._viewers:
+                encoded = chunk.encode()
+                for viewer in self._viewers:
+                    viewer.send(encoded)
+
+    def _store_news(self, *, thorough: bool) -> None:
+        news = [self._posted.popleft() for _ in range(len(self._posted))]
+        urgent = self._roster.deaths(thorough=thorough)
+        while self._signals:
+            urgent.append(Signalled(self._now(), signal.Signals(self._signals.pop()).name))
+        self._store(news + urgent)
+        if urgent:
+            self._journal.flush()  # the scheduler's SIGKILL may follow at any moment
+        if self._journal.stack_requested.is_set() and self._stacks.is_free:
+            self._journal.stack_requested.clear()
+            self._stacks.take("request", self._roster.running)
+
+    def _tick(self, ticks: int) -> None:
+        self._concluded = None
+        self._store(self._roster.pulses() + ([] if ticks % _TICKS_PER_PROFILE else self._roster.profiles()))
+        self._notice("disk", self._journal.trouble)
+        self._run_rules()
+        ranks, running = self._judge.ranks, self._roster.running
+        devices = [device for rank in ranks for device in rank.facts(CudaDevice)]
+        self._sensors.follow({trainer.rank: trainer.trainer.pid for trainer in running}, devices)
+        self._stacks.look(running, ranks, self._judge.engine.thresholds)
+        self._summarize()
+
+    def _run_rules(self, *, final: bool = False) -> None:
+        changes = self._judge.judge(self._now(), final=final)
+        if changes:
+            self._store([*changes])
+            self._judge.catch_up()
+        for kind, error in self._judge.engine.failures.items():
+            self._notice(f"rule {kind}", f"the check for {kind} failed: {error!r}")
+        self._alerts.announce(self._judge.run, self._judge.host, changes)
+
+    def _conclude(self) -> None:
+        """Before the last trainer is answered, so that all is in place when its process ends."""
+        state = combined_state([one.ending.state for one in self._roster.trainers.values() if one.ending])
+        if state == self._concluded:
+            return
+        if self._concluded is None:
+            self._store(self._roster.profiles())
+            self._run_rules(final=True)
+        self._concluded = state
+        self._judge.catch_up()
+        self._summarize()
+        self._alerts.conclude(self._judge.run, self._judge.host, self._siblings.leads)
+        self._journal.flush(_FLUSH_SECONDS)
+        self._notice("disk", self._journal.trouble)
+        self._alerts.flush(_FLUSH_SECONDS / 2)
+        self._withdraw()
+
+    def _acknowledge(self) -> None:
+        for trainer in self._roster.trainers.values():
+            number = None
+            while trainer.syncs and (self._concluded or self._journal.has_stored(trainer.syncs[0][1])):
+                number, _ = trainer.syncs.popleft()
+            if number is not None and trainer.peer.is_open:
+                trainer.peer.send(encode(Sync(number, os.getpid())))
+
+    def _notice(self, subject: str, text: str | None, *, store: bool = True) -> None:
+        """Shown for as long as it lasts, and said once."""
+        if text and subject not in self._said:
+            self._said.add(subject)
+            self._alerts.notice(text)
+        if store and subject in self._said:
+            self._store([Notice(subject, text or "")])
+
+    def _summarize(self) -> None:
+        trainers = [(one.trainer.pid, one.started) for one in self._roster.running if one.started is not None]
+        summary = self._journal.summary = replace(
+            summarize(self._judge.run),
+            state=combined_state([rank.state for rank in self._judge.ranks]),
+            host=self._judge.host.name,
+            stream=self._journal.stream,
+            machine=liveness.this_machine(),
+            processes=((os.getpid(), liveness.start_time(os.getpid()) or 0.0), *trainers),
+        )
+        news = summary.stream, summary.processes, self._journal.trouble and summary.step
+        if summary.state == "running" and (news != self._announced or not os.path.exists(self._announcement)):
+            with contextlib.suppress(OSError):
+                write_summary(self._announcement, summary)
+                self._announced = news
+                self._journal.flush()
+
+    def _withdraw(self) -> None:
+        if self._server.is_listening:
+            with contextlib.suppress(OSError):
+                os.unlink(self._announcement)
+            self._server.stop_listening()

@@ -1,0 +1,118 @@
+"""The trainers of one host: takes in what they send, and notices when they die."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from watchtrain.collector.server import Peer
+from watchtrain.collector.stacks import last_sample
+from watchtrain.collector.trainers import Followed, Sampled
+from watchtrain.records import tables
+from watchtrain.records.decoder import Rows
+from watchtrain.records.lifecycle import Ending, Trainer
+from watchtrain.records.registry import Record, encode, is_fact
+from watchtrain.records.stacks import Site, SiteNumber, Stacks
+from watchtrain.records.wire import Leaving, Samples, Sync, Worker
+
+_MOST_SITES = 20_000
+
+
+class Roster:
+    def __init__(self, now: Callable[[], float], recent_oom_kill: Callable[[], bool]) -> None:
+        self.trainers: dict[int, Followed] = {}
+        self._now, self._recent_oom_kill = now, recent_oom_kill
+        self._by_peer: dict[Peer, Followed] = {}
+        self._sites: dict[Site, int] = {}
+        self._early_workers: dict[Peer, Worker] = {}
+
+    @property
+    def running(self) -> list[Followed]:
+        return [trainer for trainer in self.trainers.values() if not trainer.has_ended]
+
+    def receive(self, peer: Peer, records: list[Record]) -> tuple[list[Record], int | None]:
+        """Returns what is to be stored, and the number of the last batch that it completes."""
+        stored: list[Record] = []
+        sync = None
+        for item in records:
+            if isinstance(item, Trainer):
+                self._join(peer, item)
+            elif isinstance(item, Worker):
+                self._early_workers[peer] = item
+                peer.send(encode(Sync(0, os.getpid())))
+            trainer = self._by_peer.get(peer) or self._adopt_worker(peer)
+            if trainer is None:
+                continue
+            if isinstance(item, Samples):
+                trainer.note_samples(trainer.workers.get(peer, trainer.process), item)
+            elif isinstance(item, Sync):
+                sync = item.number
+            elif isinstance(item, Leaving):
+                trainer.note_leaving(item)
+            elif isinstance(item, Ending):
+                stored.append(self._end(trainer, item))
+            elif isinstance(item, Rows) or is_fact(item):
+                stored.append(item)
+        if not peer.is_open:
+            self._early_workers.pop(peer, None)
+            if trainer := self._by_peer.pop(peer, None):
+                trainer.workers.pop(peer, None)
+        return stored, sync
+
+    def trainer_at(self, peer: Peer) -> Followed:
+        return next(trainer for trainer in self.trainers.values() if trainer.peer is peer)
+
+    def deaths(self, *, thorough: bool) -> list[Record]:
+        """A forked child may keep a dead trainer's socket open, so `thorough` checks open ones too."""
+        records: list[Record] = []
+        last_stacks = []
+        for trainer in self.trainers.values():
+            suspect = not trainer.done and (thorough or not trainer.peer.is_open)
+            if suspect and (ending := trainer.exit_ending(self._now())):
+                if not trainer.has_ended:
+                    last_stacks.append(last_sample(trainer.process))
+                trainer.done = True
+                records.append(self._end(trainer, ending))
+        return [Stacks(self._now(), "last", tuple(last_stacks)), *records] if last_stacks else records
+
+    def pulses(self) -> list[Record]:
+        return [pulse for trainer in self.running if (pulse := trainer.pulse(self._now()))]
+
+    def profiles(self) -> list[Record]:
+        records: list[Record] = []
+        for trainer in self.trainers.values():
+            seconds, trainer.seconds = trainer.seconds, {}
+            for site in seconds:
+                if site not in self._sites and len(self._sites) < _MOST_SITES:
+                    self._sites[site] = len(self._sites)
+                    records.append(SiteNumber(self._sites[site], site))
+            rows = [
+                (self._now(), self._sites[site], time)
+                for site, time in seconds.items()
+                if site in self._sites
+            ]
+            if rows:
+                records.append(
+                    Rows(tables.PROFILE, trainer.rank, "", tables.PROFILE_COLUMNS, np.array(rows).T)
+                )
+        return records
+
+    def _join(self, peer: Peer, trainer: Trainer) -> None:
+        if peer not in self._by_peer:
+            self.trainers[trainer.rank] = self._by_peer[peer] = Followed(trainer, peer)
+            peer.send(encode(Sync(0, os.getpid())))
+
+    def _adopt_worker(self, peer: Peer) -> Followed | None:
+        worker = self._early_workers.get(peer)
+        if worker is None or worker.rank not in self.trainers:
+            return None
+        trainer = self._by_peer[peer] = self.trainers[worker.rank]
+        trainer.workers[peer] = Sampled(worker.rank, worker.pid, worker=True)
+        return trainer
+
+    def _end(self, trainer: Followed, ending: Ending) -> Ending:
+        # A loader worker that the kernel kills takes the trainer with it, by an exception.
+        worker_killed = ending.failure is not None and "DataLoader worker" in ending.failure.message
+        suspect = worker_killed or (ending.state == "killed" and ending.signal in (None, "SIGKILL"))
+        trainer.ending = ending._replace(oom_kill=ending.oom_kill or (suspect and self._recent_oom_kill()))
+        return trainer.ending

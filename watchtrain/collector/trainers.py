@@ -1,0 +1,114 @@
+"""The collector's view of one trainer and its workers, from outside."""
+
+import math
+import signal
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from watchtrain.collector.exits import ExitWatch
+from watchtrain.collector.server import Peer
+from watchtrain.records import tables
+from watchtrain.records.decoder import Rows
+from watchtrain.records.encoder import one_row
+from watchtrain.records.lifecycle import Ending, Trainer
+from watchtrain.records.stacks import Site
+from watchtrain.records.wire import Leaving, Samples
+from watchtrain.runs import liveness
+from watchtrain.trainer import beacon
+
+# A sampler reports each second; one that is quiet for longer cannot get the GIL.
+FRESH_SECONDS = 2.5
+_EXIT_WAIT_SECONDS = 30.0
+
+
+@dataclass
+class Sampled:
+    """A process that samples itself."""
+
+    rank: int
+    pid: int
+    worker: bool
+    samples: Samples | None = None
+    heard: float = -math.inf
+
+    @property
+    def silent_seconds(self) -> float:
+        return time.monotonic() - self.heard
+
+
+@dataclass
+class Followed:
+    trainer: Trainer
+    peer: Peer
+    process: Sampled = field(init=False)
+    workers: dict[Peer, Sampled] = field(default_factory=dict)
+    seconds: dict[Site, float] = field(default_factory=dict)  # sampled, and not yet stored
+    syncs: deque[tuple[int, tuple[str, int]]] = field(default_factory=deque)  # with the journal's position
+    ending: Ending | None = None
+    done: bool = False  # nothing more is to be learnt
+    _left_at: float | None = None
+
+    def __post_init__(self) -> None:
+        self.process = Sampled(self.rank, self.trainer.pid, worker=False)
+        self.started = liveness.start_time(self.trainer.pid)
+        self._exit = ExitWatch(self.trainer.pid)
+
+    @property
+    def rank(self) -> int:
+        return self.trainer.rank
+
+    @property
+    def has_ended(self) -> bool:
+        return self.done or self._left_at is not None
+
+    @property
+    def is_alive(self) -> bool:
+        return self.started is not None and liveness.is_alive(self.trainer.pid, self.started)
+
+    def note_samples(self, process: Sampled, samples: Samples) -> None:
+        process.samples, process.heard = samples, time.monotonic()
+        for site, seconds in samples.seconds:
+            self.seconds[site] = self.seconds.get(site, 0.0) + seconds
+
+    def note_leaving(self, leaving: Leaving) -> None:
+        self._left_at, self.done = time.monotonic(), not leaving.exiting
+
+    def pulse(self, now: float) -> Rows | None:
+        if self.peer.beacon is None or self.has_ended:
+            return None
+        seen = beacon.read(self.peer.beacon)
+        their_now = time.monotonic() + seen.epoch
+        fresh = self.process.samples if self.process.silent_seconds < FRESH_SECONDS else None
+        last = self.process.samples
+        row = (
+            now,
+            seen.step,
+            max(their_now - seen.phase_time, 0.0),
+            max(their_now - seen.progress_time, 0.0),
+            seen.fetching,
+            seen.batches,
+            fresh.variety if fresh else 0,
+            bool(last and last.compiling),
+        )
+        phase = tables.PAUSED if fresh and fresh.paused else seen.phase or tables.TRAINING
+        return one_row(tables.PULSES, self.rank, phase, tables.PULSE_COLUMNS, row)
+
+    def exit_ending(self, now: float) -> Ending | None:
+        """Once the process is gone, or takes too long to go: its ending, with what the kernel says."""
+        if self.is_alive and not (self._left_at and time.monotonic() - self._left_at > _EXIT_WAIT_SECONDS):
+            return None
+        status = self._exit.status()
+        if status is None and self.peer.beacon is not None:
+            status = beacon.read_exit_status(self.peer.beacon)
+        ending = self.ending or Ending(self.rank, now, "killed")
+        if status is None or ending.failure:
+            return ending
+        if status >= 0:
+            return ending._replace(state="failed" if status else "finished", exit_status=status)
+        name = (
+            signal.Signals(-status).name
+            if -status in signal.Signals._value2member_map_
+            else f"signal {-status}"
+        )
+        return ending._replace(state="killed", signal=name)

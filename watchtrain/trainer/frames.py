@@ -1,0 +1,93 @@
+"""Tells the user's code from libraries', and turns live frames into records."""
+
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from watchtrain.records.stacks import Excerpt, Frame
+from watchtrain.trainer.masking import mask_text
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+_GENERATED = ("/torchinductor_", "/.triton/", "/torch_compile_cache/", "/__autograph_generated")
+_TYPED_IN = ("<string>", "<stdin>", "<ipython-input", "<python-input")
+_MOST_FRAMES = 96
+_EXCERPT_LINES = 4
+_MOST_TEXT_LENGTH = 200
+
+
+def is_watchtrain(file: str) -> bool:
+    return file.startswith(_PACKAGE)
+
+
+@functools.lru_cache(maxsize=8192)
+def is_own(file: str) -> bool:
+    if file.startswith("<"):
+        return file.startswith(_TYPED_IN)
+    if is_watchtrain(file) or any(part in file for part in _GENERATED):
+        return False
+    if any(part in file for part in _INSTALLED):
+        return file.startswith(_main_package() or "\0")
+    return not file.startswith((_STANDARD_LIBRARY, os.path.join(sys.prefix, "bin", "")))
+
+
+def _main_package() -> str | None:
+    """Under `python -m package`, that package is the user's code, even if it is installed."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    package = sys.modules.get(spec.name.partition(".")[0]) if spec else None
+    if package is None or package.__name__ in ("ipykernel_launcher", "IPython", "pytest", "torch", "debugpy"):
+        return None
+    return next((folder + os.sep for folder in getattr(package, "__path__", ())), spec and spec.origin)
+
+
+@functools.lru_cache(maxsize=8192)
+def frame_at(file: str, line: int, function: str, own: bool | None = None) -> Frame:
+    own = is_own(file) if own is None else own
+    return Frame(file, line, function, own, source_line(file, line).strip() if own else "")
+
+
+def source_line(file: str, line: int) -> str:
+    return mask_text(linecache.getline(file, line).rstrip())[:_MOST_TEXT_LENGTH]
+
+
+def record_of(frame: FrameType) -> Frame:
+    return frame_at(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+
+
+def is_worker_entry(file: str, function: str) -> bool:
+    """Beyond this frame, a forked worker's stack is its parent's as it was at the fork."""
+    return function == "_bootstrap" and file.endswith("multiprocessing/process.py")
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    """From a frame to its callers."""
+    while frame is not None and not is_worker_entry(frame.f_code.co_filename, frame.f_code.co_name):
+        yield frame
+        frame = frame.f_back
+
+
+def shortened(frames: list[Frame]) -> tuple[Frame, ...]:
+    """A stack, outermost first, without watchtrain's frames or the middle of a deep one."""
+    frames = [frame for frame in frames if not is_watchtrain(frame.file)]
+    if len(frames) > _MOST_FRAMES:
+        own = [frame for frame in frames[: -_MOST_FRAMES // 2] if frame.own]
+        frames = own[-_MOST_FRAMES // 2 :] + frames[-_MOST_FRAMES // 2 :]
+    return tuple(frames)
+
+
+def users_line() -> Frame | None:
+    """The innermost line of the user's code that led to this call."""
+    return next((record_of(f) for f in outward(sys._getframe(1)) if is_own(f.f_code.co_filename)), None)
+
+
+def excerpt(where: Frame) -> Excerpt:
+    """The lines around one, or that line alone if the file has been edited since the script started."""
+    first = max(where.line - _EXCERPT_LINES, 1)
+    last = min(where.line + _EXCERPT_LINES, len(linecache.getlines(where.file)))
+    if source_line(where.file, where.line).strip() != where.text:
+        return Excerpt(where.line, (where.text,))
+    return Excerpt(first, tuple(source_line(where.file, line) for line in range(first, last + 1)))

@@ -1,0 +1,54 @@
+"""What a trainer says about itself. Of the environment, only the variables listed here are stored."""
+
+import os
+import sys
+
+from watchtrain.records.launch import Launch
+from watchtrain.records.lifecycle import Trainer
+from watchtrain.trainer.masking import mask_command
+
+STORED_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "CUDA_LAUNCH_BLOCKING",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_ALLOC_CONF",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NCCL_P2P_DISABLE",
+    "NCCL_IB_DISABLE",
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_MEM_PER_NODE",
+    "SLURM_JOB_PARTITION",
+)
+_LIBRARIES = ("torch", "lightning", "pytorch_lightning", "transformers", "accelerate", "jax", "keras")
+_MOST_WORDS = 500
+
+
+def introduce(launch: Launch, now: float) -> Trainer:
+    settings = {"python": sys.version.split()[0]}
+    for name in _LIBRARIES:
+        if version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"):
+            settings[name] = str(version)
+    settings |= {name: os.environ[name] for name in STORED_VARIABLES if name in os.environ}
+    command = tuple(word[:1000] for word in mask_command(sys.argv[:_MOST_WORDS]))
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = ""
+    return Trainer(
+        launch.rank, launch.world_size, os.getpid(), now, command, folder, settings, _file(1), _file(2)
+    )
+
+
+def script_name() -> str:
+    folder, file = os.path.split(sys.argv[0] if sys.argv else "")
+    name = os.path.basename(folder) if file == "__main__.py" else file.removesuffix(".py")
+    if name == "ipykernel_launcher":
+        return "notebook"
+    return name if name and not name.startswith("-") else "python"
+
+
+def _file(descriptor: int) -> str | None:
+    link = f"/proc/self/fd/{descriptor}"
+    return os.readlink(link) if os.path.isfile(link) else None

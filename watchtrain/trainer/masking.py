@@ -1,0 +1,55 @@
+"""Keeps secrets out of what is stored: command lines, source lines and error messages."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+MASK = "***"
+
+_SECRET_NAME = (
+    r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth|authorization|webhook|notify|"
+    r"api[-_.]?key|(?<![a-z])key|on[-_]finding)(?:[-_](?:key|id|url|value))?"
+)
+_PLAIN_SCHEMES = ("s3", "gs", "az", "hdfs", "file", "tcp", "env", "hf", "http", "https")
+_MOST_CHARACTERS = 20_000
+
+
+@functools.cache
+def _patterns() -> tuple[re.Pattern[str], ...]:
+    """Compiled on first use, which keeps them out of the import's time."""
+    return (
+        re.compile(rf"(?i)-[\w.-]{{0,60}}{_SECRET_NAME}"),
+        re.compile(rf"(?i)({_SECRET_NAME}=).+", re.S),
+        re.compile(
+            rf"""(?i)({_SECRET_NAME}["'\]]{{0,2}}\s{{0,3}}[=:,]\s{{0,3}}\[?[a-z]?)("[^"]*"|'[^']*')"""
+        ),
+        re.compile(r"""(?i)\b([a-z][a-z0-9+]{0,20})://([^\s"']+)"""),
+        re.compile(
+            r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|xox[abp]-|wandb_v1_|AKIA)[\w-]{16,}|(?<=Bearer )[\w.~+/=-]+"
+        ),
+    )
+
+
+def mask_text(text: str) -> str:
+    """Hide quoted values with secret names, well-known token shapes, and the secret parts of URLs."""
+    _, _, quoted, url, token = _patterns()
+    text = quoted.sub(rf'\1"{MASK}"', text[:_MOST_CHARACTERS])
+    return token.sub(MASK, url.sub(_mask_url, text))
+
+
+def mask_command(words: Sequence[str]) -> tuple[str, ...]:
+    option, assignment, *_ = _patterns()
+    masked = []
+    for before, word in zip(["", *words], words, strict=False):
+        hidden = option.fullmatch(before) and not word.startswith("--")
+        masked.append(MASK if hidden else assignment.sub(rf"\1{MASK}", mask_text(word)))
+    return tuple(masked)
+
+
+def _mask_url(match: re.Match[str]) -> str:
+    scheme, rest = match.groups()
+    if scheme.lower() not in _PLAIN_SCHEMES or "hook" in rest or "/bot" in rest:
+        return f"{scheme}://{MASK}"  # notification services keep their tokens anywhere in the URL
+    rest, query, _ = rest.partition("?")
+    login, at, place = rest.rpartition("@")
+    return f"{scheme}://{MASK if login else ''}{at}{place}{query and '?' + MASK}"

@@ -1,0 +1,173 @@
+"""From whatever users log to rows of floats."""
+
+import functools
+import itertools
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from watchtrain.records import tables
+from watchtrain.trainer.devices import Devices
+from watchtrain.trainer.outbox import Outbox, RowBuffer
+from watchtrain.trainer.warn import warn_once
+
+# Each different set of names needs a layout. Beyond these, values are sent one by one.
+_MOST_NAME_SETS = 2048
+
+Deliver = Callable[[str, float], None]
+
+
+class Metrics:
+    def __init__(self, outbox: Outbox, devices: Devices) -> None:
+        self._outbox = outbox
+        self._devices = devices
+        self._names: set[str] = set()
+        self._step_buffers: dict[tuple[str, ...], RowBuffer] = {}
+        self._value_buffers: dict[tuple[str, ...], RowBuffer] = {}
+        self._order = itertools.count()
+
+    def add_step(self, time: float, step: int, seconds: float, wait: float, values: dict[str, Any]) -> None:
+        buffer = self._step_buffers.get(tuple(values))
+        if buffer is not None:
+            for value in values.values():
+                if type(value) is not float:
+                    break
+            else:
+                buffer.data += buffer.pack(time, step, seconds, wait, *values.values())
+                return
+        ready, later = self._sorted(values)
+        names = tuple(ready)
+        if names and names not in self._step_buffers and len(self._step_buffers) >= _MOST_NAME_SETS:
+            self.add_step(time, step, seconds, wait, {})
+            self._add_ready(time, step, ready)
+        else:
+            if names not in self._step_buffers:
+                self._step_buffers[names] = self._outbox.buffer(tables.STEPS, "", tables.STEP_COLUMNS + names)
+            buffer = self._step_buffers[names]
+            buffer.data += buffer.pack(time, step, seconds, wait, *ready.values())
+        if later:
+            self._read_later(later, functools.partial(self.add_value, time, step))
+
+    def add_values(self, time: float, step: int, values: Mapping[str, Any]) -> None:
+        """Attach values to the step that ended at `time`."""
+        ready, later = self._sorted(values)
+        if ready:
+            self._add_ready(time, step, ready)
+        if later:
+            self._read_later(later, functools.partial(self.add_value, time, step))
+
+    def add_value(self, time: float, step: int, name: str, value: float) -> None:
+        self._add_ready(time, step, {name: value})
+
+    def read(self, values: Mapping[str, Any], deliver: Deliver) -> None:
+        """Hand each usable value to `deliver` as a float, now or when its device has it ready."""
+        ready, later = self._sorted(values)
+        for name, value in ready.items():
+            deliver(name, value)
+        self._read_later(later, deliver)
+
+    def _add_ready(self, time: float, step: int, ready: dict[str, float]) -> None:
+        names = tuple(ready)
+        buffer = self._value_buffers.get(names)
+        if buffer is None:
+            if len(names) > 1 and len(self._value_buffers) >= _MOST_NAME_SETS:
+                for name, value in ready.items():
+                    self.add_value(time, step, name, value)
+                return
+            buffer = self._outbox.buffer(tables.VALUES, "", tables.VALUE_COLUMNS + names)
+            self._value_buffers[names] = buffer
+        buffer.data += buffer.pack(time, step, next(self._order), *ready.values())
+
+    def _read_later(self, values: dict[str, Any], deliver: Deliver) -> None:
+        for name, value in values.items():
+            try:
+                self._devices.read_later(value, functools.partial(deliver, name))
+            except Exception as error:
+                _refuse(name, error)
+
+    def _sorted(self, values: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+        """The values that can be read at once, and those that lie on an accelerator."""
+        ready, later = {}, {}
+        for name, value in values.items():
+            if value is None or (name not in self._names and not self._admit(name)):
+                continue
+            try:
+                number = value if type(value) is float else self._to_float(value)
+            except Exception as error:
+                _refuse(name, error)
+                continue
+            if number is None:
+                later[name] = value
+            else:
+                ready[name] = number
+        return ready, later
+
+    def _to_float(self, value: Any) -> float | None:
+        if isinstance(value, (int, float)):
+            return float(value)
+        torch = sys.modules.get("torch")
+        is_tensor = torch is not None and isinstance(value, torch.Tensor)
+        count = value.numel() if is_tensor else getattr(value, "size", 1)
+        if count != 1 and isinstance(count, int):
+            raise ValueError(f"it has {count:,} elements, not one")
+        if not (is_tensor and value.is_cpu) and self._devices.holds(value):
+            return None
+        if hasattr(value, "item") or hasattr(value, "numpy"):
+            value = (value if hasattr(value, "item") else value.numpy()).item()
+        if isinstance(value, complex):
+            if value.imag:
+                raise ValueError("it has an imaginary part")
+            return value.real
+        if not isinstance(value, numbers.Number):
+            raise TypeError(f"it is a {type(value).__name__}, not a number")
+        return float(value)  # type: ignore[arg-type]
+
+    def _admit(self, name: object) -> bool:
+        if not isinstance(name, str) or not 0 < len(name) <= tables.MAX_NAME_LENGTH:
+            shown = repr(name)[:60]
+            limit = tables.MAX_NAME_LENGTH
+            warn_once(shown, f"the metric {shown} is left out: a name is text of 1 to {limit} characters")
+            return False
+        if len(self._names) >= tables.MAX_METRICS:
+            limit = tables.MAX_METRICS
+            warn_once(
+                "metrics", f"the metric {name!r} and later new ones are left out: the limit is {limit:,}"
+            )
+            return False
+        self._names.add(name)
+        return True
+
+
+def _refuse(name: str, error: Exception) -> None:
+    reason = str(error).partition("\n")[0]
+    warn_once(f"metric {name}", f"a value of the metric {name!r} is left out: {reason}")
+
+
+class Average:
+    """The means over one validation pass. Values that arrive after its end bring them up to date."""
+
+    def __init__(self, metrics: Metrics, prefix: str, time: float, step: int) -> None:
+        self.prefix, self.time = prefix, time
+        self._metrics, self._step = metrics, step
+        self._sums: dict[str, tuple[float, int]] = {}
+        self._open = True
+
+    def add(self, values: Mapping[str, Any]) -> None:
+        self._open = True
+        named = {
+            name if name.startswith(self.prefix) else self.prefix + name: v for name, v in values.items()
+        }
+        self._metrics.read(named, self._deliver)
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            for name, (total, count) in self._sums.items():
+                self._metrics.add_value(self.time, self._step, name, total / count)
+
+    def _deliver(self, name: str, value: float) -> None:
+        total, count = self._sums.get(name, (0.0, 0))
+        self._sums[name] = total + value, count + 1
+        if not self._open:
+            self._metrics.add_value(self.time, self._step, name, (total + value) / (count + 1))

@@ -1,0 +1,45 @@
+"""Phases, and what their names mean."""
+
+from watchtrain.records import tables
+from watchtrain.trainer.warn import warn_once
+
+# In these, `step` counts no training step; its values are averaged under the prefix.
+EVALUATION_PREFIXES = {tables.VALIDATION: "val_", tables.TEST: "test_"}
+# These end by themselves when training goes on.
+IMPLICIT = (tables.STARTUP, tables.BETWEEN_EPOCHS)
+# These name a part of a step, and so stay in its time.
+STEP_PARTS = ("forward", "backward", "optimizer", "data", tables.TRAINING)
+
+_SPELLINGS = {
+    **dict.fromkeys(
+        ("val", "valid", "validate", "validation", "eval", "evaluate", "evaluation"), tables.VALIDATION
+    ),
+    **dict.fromkeys(("test", "testing"), tables.TEST),
+    **dict.fromkeys(("checkpoint", "checkpointing", "ckpt", "save", "saving"), tables.CHECKPOINT),
+    **dict.fromkeys(("train", "training"), tables.TRAINING),
+}
+_MOST_NAMES = 64
+_MOST_NAME_LENGTH = 40
+_custom_names: set[str] = set()
+
+
+class Phase:
+    __slots__ = ("batch_unused", "by_hand", "entered", "name", "of_pass", "seconds", "wait_before")
+
+    def __init__(self, name: str, *, of_pass: bool = False) -> None:
+        self.name = name
+        self.of_pass = of_pass  # opened by iterating, so nothing may come to close it
+        self.by_hand = False  # its batches come from `next()`: it ends at the next `step` or `log`
+        self.batch_unused = False  # no `step` since its latest batch
+        self.seconds = self.entered = self.wait_before = 0.0
+
+
+def phase_name(given: object) -> str:
+    name = str(given)[:_MOST_NAME_LENGTH]
+    if name.lower() in _SPELLINGS:
+        return _SPELLINGS[name.lower()]
+    if name not in _custom_names and len(_custom_names) >= _MOST_NAMES:
+        warn_once("phases", f"the phase {name!r} is recorded as 'other': the limit is {_MOST_NAMES} names")
+        return "other"
+    _custom_names.add(name)
+    return name or "other"

@@ -1,0 +1,137 @@
+"""Samples one thread's stack from another, and adds the time up by the user's line."""
+
+import gc
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Hashable
+from types import CodeType, FrameType
+
+from watchtrain.records.stacks import Frame, Site
+from watchtrain.records.wire import Samples
+from watchtrain.trainer import frames
+
+_VARIETY_SAMPLES = 100
+_COMPILING_SAMPLES = 40
+_MOST_CODES = 20_000
+_COMPILERS = (
+    "torch/_dynamo/convert_frame.py",
+    "torch/_inductor/compile_fx.py",
+    "torch/utils/cpp_extension.py",
+    "triton/compiler/compiler.py",
+    "jax/_src/compiler.py",
+    "numba/core/compiler.py",
+    "tensorflow/python/framework/func_graph.py",
+)
+_DEBUGGERS = ("/bdb.py", "/pydevd.py")
+_DECORATORS = frozenset(("wrapper", "wrapped", "inner", "decorate_context", "fn", "compile_wrapper"))
+
+_OWN, _LIBRARY, _CALL, _COMPILER, _DEBUGGER, _OURS = range(6)
+
+
+class Sampler:
+    def __init__(self, *, worker: bool) -> None:
+        self._worker = worker
+        self._roles: dict[CodeType, int] = {}
+        self._seconds: dict[Site, float] = {}
+        self._recent: deque[Hashable] = deque(maxlen=_VARIETY_SAMPLES)
+        self._sampled = time.monotonic()
+        self._since_compiling = _COMPILING_SAMPLES
+        self._paused = False
+
+    def sample(self, thread: int, phase: str, fetching: bool) -> None:
+        now = time.monotonic()
+        seconds, self._sampled = now - self._sampled, now
+        self._since_compiling += 1
+        leaf = own = call = None
+        debugged = False
+        for frame in frames.outward(_top_frame(thread)):
+            role = self._roles.get(frame.f_code)
+            if role is None:
+                role = self._learn(frame.f_code)
+            if leaf is None and role != _OURS:
+                leaf = frame
+            if role == _OWN:
+                own = frame
+                break
+            if role == _CALL:
+                call = frame
+            elif role == _COMPILER:
+                self._since_compiling = 0
+            elif role == _DEBUGGER:
+                debugged = True
+        self._paused = debugged or (own is None and _is_interactive())
+        if leaf is None or self._paused:
+            return
+        where = frames.record_of(own or leaf)
+        self._recent.append((where, leaf.f_code))
+        if self._worker and own is None and not _is_loading(leaf):
+            return
+        site = Site(where, _call_name(call if own else leaf), phase, fetching, self._worker)
+        self._seconds[site] = self._seconds.get(site, 0.0) + seconds
+
+    def report(self, thread: int) -> Samples:
+        """What was seen since the last report, and the stack as it is now."""
+        seconds, self._seconds = self._seconds, {}
+        stack: list[Frame] = [frames.record_of(frame) for frame in frames.outward(_top_frame(thread))]
+        native = next((known.native_id for known in threading.enumerate() if known.ident == thread), None)
+        return Samples(
+            tuple(seconds.items()),
+            frames.shortened(stack[::-1]),
+            len(set(self._recent)),
+            self._since_compiling < _COMPILING_SAMPLES,
+            self._paused,
+            native or 0,
+        )
+
+    def _learn(self, code: CodeType) -> int:
+        file, name = code.co_filename, code.co_name
+        if frames.is_watchtrain(file):
+            role = _OURS
+        elif frames.is_own(file) and not (file == "<string>" and name.startswith("__")):  # a dataclass's
+            role = _OWN
+        elif file.endswith(_COMPILERS):
+            role = _COMPILER
+        elif file.endswith(_DEBUGGERS):
+            role = _DEBUGGER
+        else:
+            private = name.startswith(("_", "<")) and name not in ("__call__", "__getitem__", "__init__")
+            role = _LIBRARY if private or name in _DECORATORS else _CALL
+        if len(self._roles) >= _MOST_CODES:
+            self._roles.clear()
+        self._roles[code] = role
+        return role
+
+
+def _top_frame(thread: int) -> FrameType | None:
+    # Before 3.12 a collection can start inside this call, with the interpreter's list of threads
+    # locked, and deadlock the process (CPython issue 106883).
+    pause = sys.version_info < (3, 12) and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        tops = sys._current_frames()
+    finally:
+        if pause:
+            gc.enable()
+    # This function's own frame is in there: left in a cycle, it would keep the others' variables alive.
+    top = tops.get(thread) or tops.get(threading.main_thread().ident or 0)
+    tops.clear()
+    return top
+
+
+def _is_interactive() -> bool:
+    return hasattr(sys, "ps1") or "ipykernel" in sys.modules
+
+
+def _is_loading(leaf: FrameType) -> bool:
+    """A loader worker whose dataset is a library's has none of the user's lines to show."""
+    return any(frame.f_code.co_filename.endswith("data/_utils/fetch.py") for frame in frames.outward(leaf))
+
+
+def _call_name(frame: FrameType | None) -> str:
+    if frame is None:
+        return ""
+    name: str = getattr(frame.f_code, "co_qualname", frame.f_code.co_name).rpartition("<locals>.")[2]
+    return name if "." in name else f"{str(frame.f_globals.get('__name__', '')).partition('.')[0]}.{name}"

@@ -1,0 +1,165 @@
+"""One run's life inside the training process: its start, its end, and the process's forks and exit."""
+
+import atexit
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from watchtrain import places
+from watchtrain.records.lifecycle import Plan, Threads
+from watchtrain.records.registry import encode
+from watchtrain.records.wire import Leaving, Options
+from watchtrain.trainer import link, workers
+from watchtrain.trainer.beacon import Beacon
+from watchtrain.trainer.courier import Courier
+from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.garbage import GarbageTimer
+from watchtrain.trainer.introduction import introduce, script_name
+from watchtrain.trainer.launch import detect_launch
+from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.recorder import Recorder
+from watchtrain.trainer.warn import warn_of_fault, warn_once
+
+# Together well under the two seconds that an exit may take.
+_DEVICE_WAIT_SECONDS = 0.4
+_COLLECTOR_WAIT_SECONDS = 1.2
+_THREADS_SECONDS = 2.0
+
+_sessions: list["Session"] = []  # the current one last; those before it may still be sending
+
+
+def current() -> "Session | None":
+    return _sessions[-1] if _sessions and _sessions[-1].recorder.active else None
+
+
+class Session:
+    def __init__(self, name: str | None, total_steps: Any, options: Options) -> None:
+        workers.stop_sampling()
+        self.name = script_name() if name is None else str(name)[:200]
+        self.total_steps: int | None = None
+        self.on_end: list[Callable[[], None]] = []  # called first when the run ends, or is left in a fork
+        launch = detect_launch(self.name)
+        self.outbox = Outbox(launch.rank)
+        self.outbox.post(introduce(launch, self.outbox.now()))
+        self.plan(total_steps=total_steps)
+        self._beacon = Beacon()
+        self._link = link.Link(self.outbox, launch, places.runs_folder(), self._beacon.descriptor)
+        self.recorder = Recorder(self.outbox, self._beacon)
+        self.configure(options)
+        self._link.connect()
+        self._link.pump()
+        self.courier = Courier(self.recorder, self._link)
+
+        self._ending = threading.Lock()
+        self._earlier_error = _last_uncaught()
+        self._threads_due = 0.0
+        self.invitation = workers.Invitation(self._link.path, launch.rank)
+        self.invitation.extend()
+        garbage = GarbageTimer(self.outbox)
+        self.courier.chores += [garbage.tally, self.invitation.extend]
+        self.recorder.chores.append(self._note_threads)
+        self.on_end += [garbage.close, self.invitation.withdraw]
+        _register(self)
+
+    def plan(self, name: str | None = None, total_steps: Any = None) -> None:
+        """Change the run's name or length."""
+        if name is not None:
+            self.name = str(name)[:200]
+        if total_steps is not None:
+            try:
+                steps = int(total_steps) if isinstance(total_steps, float) else operator.index(total_steps)
+                self.total_steps = steps if 0 < steps < 2**53 else None
+            except (TypeError, ValueError, OverflowError):
+                warn_once("total_steps", f"total_steps is ignored: {total_steps!r} is not a whole number")
+        self.outbox.post(Plan(self.outbox.rank, self.name, self.total_steps))
+
+    def configure(self, options: Options) -> None:
+        self._link.greeting = encode(options)
+        self.outbox.post(options)
+
+    def end(self, error: BaseException | None = None, *, exiting: bool = False, wait: bool = True) -> None:
+        if not self._ending.acquire(blocking=False):
+            return
+        try:
+            self._undo()
+            self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
+            self.outbox.post(ending_for(self.outbox.rank, self.outbox.now(), error))
+            if exiting:
+                self._beacon.append_exit_status()
+        except Exception as fault:
+            warn_of_fault(fault)
+        finally:
+            self.courier.stop(encode(Leaving(exiting)), _COLLECTOR_WAIT_SECONDS if wait else 10.0)
+        if wait:
+            self.courier.join(_COLLECTOR_WAIT_SECONDS)
+
+    def _end_with_process(self) -> None:
+        # In a multiprocessing child the exception is still on its way; elsewhere it has been printed.
+        error = sys.exc_info()[1] or _last_uncaught()
+        survived = error is self._earlier_error or hasattr(sys, "ps1")
+        self.end(None if survived else error, exiting=True)
+        self.courier.join(_COLLECTOR_WAIT_SECONDS)
+
+    def _leave_to_parent(self) -> None:
+        """In a forked child, which must not speak for the run or keep its socket open."""
+        self._ending = threading.Lock()
+        self._ending.acquire()
+        self.recorder.abandon()
+        self._link.close()
+        self.on_end = [undo for undo in self.on_end if undo != self.invitation.withdraw]
+        self._undo()
+
+    def _undo(self) -> None:
+        while self.on_end:
+            try:
+                self.on_end.pop()()
+            except Exception as error:
+                warn_of_fault(error)
+
+    def _note_threads(self, now: float) -> None:
+        if now > self._threads_due and hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
+            self._threads_due = now + _THREADS_SECONDS
+            self.outbox.post(Threads(self.outbox.rank, torch.get_num_threads()))  # type: ignore[union-attr]
+
+
+def _last_uncaught() -> BaseException | None:
+    return getattr(sys, "last_value", None)
+
+
+def _register(session: Session) -> None:
+    for earlier in _sessions[:]:
+        if not earlier.courier.is_running:
+            earlier._beacon.close()
+            _sessions.remove(earlier)
+    _sessions.append(session)
+    # Registered last, so as to run before torch's own handlers.
+    atexit.unregister(_at_exit)
+    atexit.register(_at_exit)
+    process = sys.modules.get("multiprocessing.process")
+    if process and process.parent_process():
+        sys.modules["multiprocessing.util"].Finalize(None, _at_exit, exitpriority=100)
+
+
+def _at_exit() -> None:
+    for session in _sessions[::-1]:
+        session._end_with_process()
+
+
+def _after_fork_in_child() -> None:
+    link.connecting.release()
+    for session in _sessions:
+        session._leave_to_parent()
+    _inherited.extend(_sessions)
+    _sessions.clear()
+
+
+_inherited: list[Session] = []  # keeps a parent's invitation alive until multiprocessing acts on it
+
+os.register_at_fork(
+    before=link.connecting.acquire,
+    after_in_parent=link.connecting.release,
+    after_in_child=_after_fork_in_child,
+)
