@@ -106,7 +106,7 @@ def sick(name="starved", gpus=2, **options):
 def dead(name="crashed", **options):
     fake = healthy(name, **options)
     fake.steps(120, loss=np.nan, lr=1e-4, grad_norm=np.inf)
-    traceback = 'Traceback (most recent call last):\n  File "/src/train.py", line 31\nOSError: image file is truncated'
+    traceback = 'Traceback:\n  File "/src/train.py", line 31\nOSError: image file is truncated'
     fake.end(
         "failed", failure=Failure("OSError", "image file is truncated", (LOOP, DECODE, LIBRARY), traceback)
     )

@@ -66,10 +66,10 @@ def plot(lines: Sequence[Line], picture: Picture, earlier: Scale | None = None) 
     for row, label in ticks:
         grid.write_right(Rect(0, picture.height - 1 - row, gutter - 1, 1), [(label, Ink.MUTED)])
     if scale:
-        _draw_limit(grid, field, picture, scale)
         _draw_lines(grid[field], lines, buckets, picture, scale)
         _draw_forecast(grid[field], picture, scale)
         _mark_outliers(grid, field, lines, buckets, picture.unit, scale)
+        _draw_limit(grid, field, picture, scale)
     for line, part in zip(lines, buckets, strict=True):
         if line.nan == "value":
             grid[field][0, part.non_finite // DOTS_ACROSS] = cell("×", Ink.CRITICAL)
@@ -104,31 +104,37 @@ def _draw_lines(
     cells: Cells, lines: Sequence[Line], buckets: list[Buckets], picture: Picture, scale: Scale
 ) -> None:
     radius = picture.smoothing * cells.shape[1] * DOTS_ACROSS
+    bands: list[tuple[raster.Strokes, int]] = []
     fronts = []
     for line, part in zip(lines, buckets, strict=True):
         gaps = part.non_finite[:0] if line.nan == "absent" else part.non_finite
         heights = scale.dots(smoothed(part, radius))
         if line.filled or radius or (part.counts > 1).any():
             bottoms = np.zeros(len(heights)) if line.filled else scale.dots(part.lows)
-            raster.paint(
-                cells, raster.joined(part.columns, bottoms, scale.dots(part.highs), gaps), pale(line.ink)
-            )
-        fronts.append((line, part, heights, gaps))
-    for line, part, heights, gaps in fronts:
-        raster.paint(cells, raster.joined(part.columns, heights, heights, gaps), line.ink)
-    for line, part, _, _ in fronts:
+            tops = heights if line.filled and bands else scale.dots(part.highs)  # not over an earlier band
+            bands.append((raster.joined(part.columns, bottoms, tops, gaps), pale(line.ink)))
+        fronts.append((raster.joined(part.columns, heights, heights, gaps), line.ink))
         if part.counts.sum() * _COLUMNS_FOR_A_POINT <= cells.shape[1] and line.nan != "unknown":
-            rows = np.rint(scale.dots(part.means)).astype(int) // DOTS_DOWN
-            shown = (part.counts > 0) & (rows >= 0) & (rows < scale.rows)
-            cells[scale.rows - 1 - rows[shown], part.columns[shown] // DOTS_ACROSS] = cell("•", line.ink)
+            # So few samples that each is drawn as a knot of four dots.
+            columns, heights = (
+                part.columns[part.counts > 0],
+                scale.dots(part.means[part.counts > 0]).repeat(2),
+            )
+            knots = raster.Strokes(np.stack([columns, columns ^ 1], 1).ravel(), heights - 0.5, heights + 0.5)
+            fronts.append((knots, line.ink))
+    raster.paint(cells, bands)
+    raster.paint(cells, fronts)
 
 
 def _draw_limit(grid: Grid, field: Rect, picture: Picture, scale: Scale) -> None:
+    """Behind the lines."""
     if picture.limit is not None:
         row = scale.rows - 1 - round(float(scale.dots(np.array(picture.limit)))) // DOTS_DOWN
         if 0 <= row < scale.rows:
-            grid.fill(field.row(row), "╌", Ink.FAINT)
-            grid.write(field.x, row, [(f"limit {picture.unit.figure(picture.limit)} ", Ink.MUTED)])
+            grid.fill(Rect(0, row, field.x, 1), " ", Ink.TEXT)  # a tick would read as the limit
+            _label(grid, field.row(row), 0, f"limit {picture.unit.figure(picture.limit)} ")
+            cells = grid[field][row]
+            cells[cells == BLANK] = cell("╌", Ink.FAINT)
 
 
 def _draw_forecast(cells: Cells, picture: Picture, scale: Scale) -> None:
@@ -137,7 +143,7 @@ def _draw_forecast(cells: Cells, picture: Picture, scale: Scale) -> None:
         x = np.linspace(picture.start, picture.end, cells.shape[1] * DOTS_ACROSS)
         columns = np.flatnonzero((x >= from_x) & (x <= to_x))[::2]
         heights = scale.dots(np.interp(x[columns], (from_x, to_x), (from_y, to_y)))
-        raster.paint(cells, raster.Strokes(columns, heights, heights), Ink.CRITICAL)
+        raster.paint(cells, [(raster.Strokes(columns, heights, heights), Ink.CRITICAL)])
 
 
 def _mark_outliers(
@@ -156,9 +162,12 @@ def _mark_outliers(
                 furthest.append((values[index] * sign, int(part.columns[index]) // DOTS_ACROSS))
         if furthest:
             value, column = max(furthest)
-            label = unit.figure(float(value * sign))
-            free = grid[field][row] == BLANK
-            for x in sorted(range(field.width - len(label) + 1), key=lambda x: abs(x - column))[:32]:
-                if free[x : x + len(label)].all():
-                    grid.write(field.x + x, row, [(label, Ink.MUTED)])
-                    break
+            _label(grid, field.row(row), column, unit.figure(float(value * sign)))
+
+
+def _label(grid: Grid, row: Rect, column: int, text: str) -> None:
+    """In the free cells nearest to `column`, if there are enough."""
+    taken = np.append(0, np.cumsum(grid[row][0] != BLANK))
+    free = np.flatnonzero(taken[len(text) :] == taken[: -len(text)])
+    if len(free):
+        grid.write(row.x + int(free[np.abs(free - column).argmin()]), row.y, [(text, Ink.MUTED)])

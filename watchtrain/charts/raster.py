@@ -1,5 +1,6 @@
 """Lines and bands as braille dots."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,16 +43,23 @@ def joined(columns: Indices, bottoms: Floats, tops: Floats, gaps: Indices) -> St
     return Strokes(every[drawn], lows[drawn], highs[drawn])
 
 
-def paint(cells: Cells, strokes: Strokes, ink: int) -> None:
-    """A cell has one colour, so these dots replace what was in the cells that they touch."""
-    if not len(strokes.columns):
-        return
-    rows, width = cells.shape
+def dots(strokes: Strokes, rows: int, width: int) -> Cells:
+    """The braille bits of each cell."""
     bounds = np.zeros((2, width * DOTS_ACROSS), np.intp)
     bounds[0, strokes.columns] = np.rint(strokes.bottoms)
     bounds[1, strokes.columns] = np.rint(strokes.tops) + 1
     floors = np.arange(rows - 1, -1, -1)[:, None] * DOTS_DOWN
     below = np.minimum(np.maximum(bounds[:, None] - floors, 0), DOTS_DOWN)
     left, right = (_LOWEST[side].take(below[:, :, side::DOTS_ACROSS]) for side in range(DOTS_ACROSS))
-    bits = (left[1] & ~left[0]) | (right[1] & ~right[0])
-    np.copyto(cells, bits | np.uint32(BRAILLE | ink << INK_SHIFT), where=bits > 0)
+    return np.asarray((left[1] & ~left[0]) | (right[1] & ~right[0]), np.uint32)
+
+
+def paint(cells: Cells, layers: Iterable[tuple[Strokes, int]]) -> None:
+    """Strokes, each with its ink. A cell has one colour: where they meet, all keep their dots in the
+    colour of the last. Whatever was in a cell before is replaced.
+    """
+    together = np.zeros(cells.shape, np.uint32)
+    for strokes, ink in layers:
+        bits = dots(strokes, *cells.shape)
+        together |= bits
+        np.copyto(cells, together | np.uint32(BRAILLE | ink << INK_SHIFT), where=bits > 0)

@@ -15,7 +15,7 @@ _ROUND = (1, 2, 2.5, 5)
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY_SECONDS = 86400
 _SMALLEST = 1e-290
-_X_TICK_COLUMNS = 9
+_X_TICK_COLUMNS = 8
 
 
 class Scale(NamedTuple):
@@ -57,13 +57,14 @@ def linear_scale(low: float, high: float, rows: int, unit: Unit) -> Scale:
     size, suffix = _multiple(unit, max(abs(low), abs(high)))
     low, high, gaps = low / size, high / size, max(rows - 1, 1)
     choices = []
-    for apart in range(min(max(gaps // 6, 2), gaps), max(min(gaps // 2, 4 + gaps // 8), min(gaps, 2)) + 1):
+    for apart in range(min(max(gaps // 6, 2), gaps), min(4 + gaps // 8, gaps) + 1):
         for tick in round_sizes((high - low) / (gaps + 0.5) * apart):
             first = math.floor(low / (tick / apart) + 0.25)
             if (first + gaps + 0.5) * tick / apart >= high:
-                choices.append((tick / apart, -apart, first, tick))
+                missing = max(2 + (rows >= 8) - len(range(-first % apart, rows, apart)), 0)
+                choices.append((missing, tick / apart, -apart, first, tick))
                 break
-    row_size, minus_apart, first, tick = min(choices)
+    _, row_size, minus_apart, first, tick = min(choices)
     ticked = [row for row in range(rows) if (first + row) % minus_apart == 0]
     labels = _labels([(first + row) // -minus_apart * tick for row in ticked], tick, suffix)
     ticks = tuple(zip(ticked, labels, strict=True))
@@ -94,11 +95,11 @@ def log_scale(low: float, high: float, rows: int, unit: Unit) -> Scale:
 def step_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]]:
     spacing = max(_X_TICK_COLUMNS, len(f"{end:,.0f}") + 4 if end - start < end / 20 else 0)
     tick = next(round_sizes(max((end - start) * spacing / columns, 1), (1, 2, 5)))
-    values = _multiples_within(tick, start, end)
-    size, suffix = NUMBER.multiple(min(end, tick * 10))
-    if size == 1:
-        return [(value, f"{value:,.0f}") for value in values]
-    return [(value, f"{value / size:,.9g}{suffix}" if value else "0") for value in values]
+    labels = []
+    for value in _multiples_within(tick, start, end):
+        size, suffix = NUMBER.multiple(min(value, tick * 10))
+        labels.append((value, f"{value / size:,.12g}{suffix}"))
+    return labels
 
 
 def time_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]]:

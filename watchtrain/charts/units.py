@@ -17,7 +17,7 @@ class Unit(NamedTuple):
         return next((pair for pair in reversed(self.multiples) if pair[0] <= magnitude), self.multiples[0])
 
     def exact(self, value: float) -> str:
-        """Users' values in all the digits of a float32; our own measurements have fewer that mean anything."""
+        """Users' values in all the digits of a float32. Our own measurements are less precise."""
         if self is NUMBER and math.isfinite(value):
             return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.7g}"
         if self is SECONDS and math.isfinite(value):

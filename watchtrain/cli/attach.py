@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+from typing import Literal
 
 from watchtrain.cli.main import RUN_HELP
 from watchtrain.runs.errors import NoRunYet, RunError
@@ -54,8 +55,13 @@ def run(arguments: argparse.Namespace) -> int:
         if source.error and not source.run:
             raise RunError(source.error)
     light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in _LIGHT_BACKGROUNDS
-    glyphs = "blocks" if os.environ.get("TERM") == "linux" else "braille"
-    glyphs = arguments.glyphs or (glyphs if sys.stdout.encoding.lower().startswith("utf") else "ascii")
+    glyphs = arguments.glyphs or _glyphs_of_terminal()
     app = DashboardApp(sources, light=arguments.theme == "light" if arguments.theme else light, glyphs=glyphs)
     app.run()
     return app.return_code or 0
+
+
+def _glyphs_of_terminal() -> Literal["braille", "blocks", "ascii"]:
+    if not sys.stdout.encoding.lower().startswith("utf"):
+        return "ascii"
+    return "blocks" if os.environ.get("TERM") == "linux" else "braille"  # the console's font has no braille

@@ -7,23 +7,22 @@ from watchtrain.tui.prose import Line
 
 Buttons = list[tuple[Rect, str]]
 
+_CORNER_COLUMNS = 11
+
 
 def draw_tabs(
     grid: Grid, area: Rect, titles: list[str], current: str, findings: int, corner: Line
 ) -> Buttons:
-    room = grid.write_right(area, [*corner, (" ", Ink.TEXT)]) - 1
-    names = [f"{title} ({findings})" if title == "Findings" and findings else title for title in titles]
-    for margin, numbered in ((" ", True), ("", True), ("", False)):
-        if sum(len(name) + 2 * numbered + 1 + len(margin) for name in names) <= room + numbered - 1:
-            break
-    narrow = sum(len(name) + 1 for name in names) > room
+    room = grid.write_right(area, [*corner, (" ", Ink.TEXT)])
+    # By the screen's width alone, so that the tabs never move.
+    spare = area.width - _CORNER_COLUMNS - sum(len(title) + 3 for title in titles)
+    margin = " " * (spare >= len(titles) + 5)
     buttons, x = [], area.x
-    for number, (title, name) in enumerate(zip(titles, names, strict=True), 1):
+    for number, title in enumerate(titles, 1):
         chosen = title == current
-        spans: Line = [(f" {number}", Ink.ACCENT if chosen else Ink.MUTED)] * (numbered or narrow)
-        spans += [(f" {name}", Ink.STRONG if chosen else Ink.TEXT if numbered else Ink.MUTED)] * (
-            chosen or not narrow
-        )
+        spans: Line = [(f" {number}", Ink.ACCENT if chosen else Ink.MUTED)]
+        spans += [(f" {title}", Ink.STRONG if chosen else Ink.TEXT)] * (chosen or spare >= 0)
+        spans += [(f" ({findings})", Ink.WARNING)] * bool(title == "Findings" and findings and margin)
         right = grid.write(x, area.y, [*spans, (margin, Ink.TEXT)], room - x)
         buttons.append((Rect(x, area.y, right - x, 1), f"page {number}"))
         x = right

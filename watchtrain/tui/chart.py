@@ -1,6 +1,5 @@
-"""One chart on the screen: its frame, legend, x axis and crosshair, around a plot."""
+"""One chart on the screen: its frame, x axis and crosshair, around a plot."""
 
-import math
 import time
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -12,9 +11,9 @@ from watchtrain.charts.buckets import Indices
 from watchtrain.charts.grid import BLANK, Cells, Grid, Rect, Span, cell, width_of
 from watchtrain.charts.inks import Ink, Paper
 from watchtrain.charts.plot import Picture, Plot, column_of, plot
-from watchtrain.model import words
-from watchtrain.tui.panel import Panel, Trace
-from watchtrain.tui.prose import flowed, wrapped
+from watchtrain.tui import legend
+from watchtrain.tui.panel import Panel
+from watchtrain.tui.prose import wrapped
 from watchtrain.tui.timeline import Marks
 from watchtrain.tui.viewport import Viewport, Window
 
@@ -23,7 +22,6 @@ SMALLEST = Rect(0, 0, 18, 4)
 # Figures follow every step. A picture is drawn anew less often, and for at most this share of the time.
 _REDRAW_SECONDS = 0.5
 _REDRAW_SHARE = 0.005
-_FIGURE_COLUMNS = 6
 _ROWS_FOR_MARKS = 12  # a chart this high has a row for its marks
 
 
@@ -61,10 +59,11 @@ class Chart:
         inside = grid.box(area, ink=border)
         self.field = inside._replace(width=0)
         crosshair = viewport.crosshair_on(self.window.axis)
+        ways = [word for word, on in (("log", lens.log), ("smoothed", lens.smoothing)) if on]
+        items = legend.items(panel, self.window, crosshair, viewport.paused)
+        inside = inside.cut(legend.draw(grid, area, panel, items, ways, chosen))[1]
         if area.width < SMALLEST.width or area.height < SMALLEST.height:
-            self._draw_legend(grid, inside._replace(height=0), panel, viewport, lens, chosen)
             return
-        inside = self._draw_legend(grid, inside, panel, viewport, lens, chosen)
         if not panel.traces:
             grid.write_centred(inside, wrapped([(panel.empty, Ink.MUTED)], inside.width - 4))
             return
@@ -119,9 +118,7 @@ class Chart:
         urgent = {column for marks, columns in marked if not marks.routine for column in columns.tolist()}
         for marks, columns in marked:
             if not marks.routine or len(columns) <= width // (5 if rows == 1 else 3):
-                grid.cells[0, columns] = cell(
-                    "╷" if marks.sign == "┴" and rows > 1 else marks.sign, marks.ink
-                )
+                grid.cells[0, columns] = cell(marks.sign, marks.ink)
         free = 1
         for x, label in (scales.step_ticks if axis == "steps" else scales.time_ticks)(
             start, end, width - gutter
@@ -157,56 +154,6 @@ class Chart:
                 row[index], index = row[0], index + step
         right = grid.write(left, edge.y, spans, edge.right - left)
         grid.tint(Rect(left, edge.y, right - left, 1), Paper.CHOSEN)
-
-    def _draw_legend(
-        self, grid: Grid, inside: Rect, panel: Panel, viewport: Viewport, lens: Lens, chosen: bool
-    ) -> Rect:
-        """In the top border, and in rows below it if need be. Returns what is left of the inside."""
-        title: list[Span] = [("▸ " * chosen + panel.title, Ink.STRONG)]
-        items = [self._legend_item(trace, panel, viewport) for trace in panel.traces]
-        if len(items) == 1 and not panel.traces[0].label:
-            # The figure matters more than the start of a long name.
-            room = inside.width - 6 - 2 * chosen - width_of(items[0])
-            if len(panel.title) > room > 4:
-                title = [("▸ " * chosen + "…" + panel.title[1 - room :], Ink.STRONG)]
-        lines = flowed([title, *items], inside.width - 3, most=1 + min(inside.height // 4, 4))
-        top = self.area.inset(2).row(0)
-        right = grid.write(
-            top.x - 1, top.y, [("─ ", grid[self.area][0, 0] >> 24), *lines[0], (" ", 0)], top.width + 2
-        )
-        ways = [word for word, on in (("log", lens.log), ("smoothed", lens.smoothing)) if on]
-        mode: list[Span] = [(" · ".join(ways), Ink.ACCENT)] if ways else []
-        urgent = any(ink in (Ink.WARNING, Ink.CRITICAL) for _, ink in panel.note)
-        for note in ([*panel.note, ("  ", 0), *mode] if panel.note and mode else [], mode, panel.note):
-            if note and right + width_of(note) + 3 <= top.right:
-                grid.write_right(top, [(" ", 0), *note, (" ", 0)])
-                urgent &= note is mode
-                break
-        below = lines[1:] + ([panel.note] if urgent and inside.height > 3 else [])
-        grid.write_lines(inside.inset(1), below)
-        return inside.cut(len(below))[1]
-
-    def _legend_item(self, trace: Trace, panel: Panel, viewport: Viewport) -> list[Span]:
-        x, elsewhere = viewport.crosshair_on(self.window.axis), ""
-        if x is not None:
-            index = trace.nearest(trace.shown.timeline.time_at(self.window.axis, x))
-            value = float(trace.values[index])
-            if trace.steps is not None and self.window.axis == "steps" and trace.steps[index] != x:
-                elsewhere = f" @{trace.steps[index]:,.0f}"
-        elif viewport.paused:
-            value = float(
-                trace.values[trace.nearest(trace.shown.timeline.time_at(self.window.axis, self.window.end))]
-            )
-        else:
-            value = float(trace.values[-1]) if trace.latest is None else trace.latest
-        figure = panel.unit.figure(value) if x is None else panel.unit.exact(value)
-        if trace.nan != "value" and math.isnan(value):
-            figure = words.UNKNOWN
-        ink = Ink.CRITICAL if trace.nan == "value" and not math.isfinite(value) else Ink.TEXT
-        name: list[Span] = [(f"━ {trace.label} ", trace.ink)] if trace.label else []
-        # Padded, or all that follows would jump about with the last digit.
-        padding = _FIGURE_COLUMNS if trace.nan == "value" and trace is not panel.traces[-1] else 0
-        return [*name, (figure.ljust(padding), ink), (elsewhere, Ink.MUTED)]
 
 
 def _window(panel: Panel, viewport: Viewport) -> Window:

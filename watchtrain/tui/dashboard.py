@@ -185,7 +185,7 @@ class Dashboard:
         if source.error:
             draw_notice(grid, area, "The run cannot be read", source.error)
         elif source.waiting:
-            how = "It opens here as soon as a script calls watchtrain.start(), or is started with watchtrain run."
+            how = "It opens here once a script calls watchtrain.start() or runs under watchtrain run."
             draw_notice(
                 grid, area, "Waiting for a run", f"{source.waiting[0].upper()}{source.waiting[1:]}.", how
             )

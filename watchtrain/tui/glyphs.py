@@ -10,9 +10,9 @@ from watchtrain.charts.raster import BRAILLE, DOT_BITS
 Glyphs = Literal["braille", "blocks", "ascii"]
 
 _ASCII = {
-    "+": "╭╮╰╯┴✓",
+    "+": "╭╮╰╯✓",
     "-": "─╌–—━",
-    "|": "│╷",
+    "|": "│",
     "#": "█◆┃",
     "%": "▓",
     ":": "▒",

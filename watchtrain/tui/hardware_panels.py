@@ -35,18 +35,18 @@ def columns_panel(
     *lines: tuple[str, Table, str],
     limit: float | None = None,
 ) -> Panel:
-    """Each line is a label, a table and one of its columns. The first is filled."""
+    """Each line is a label, a table and one of its columns."""
     traces = [
         Trace.of_column(label, shown, series_ink(number), table, column)
         for number, (label, table, column) in enumerate(lines)
         if table.last(column) is not None or table.mean(column) is not None
     ]
-    traces[:1] = [trace._replace(filled=unit.from_zero) for trace in traces[:1]]
+    traces = [trace._replace(filled=unit.from_zero and len(traces) == 1) for trace in traces]
     panel = Panel(key, title, traces, unit, limit=limit, empty="No readings")
     if limit and traces:
         near = any(trace.values[-60:].max() > limit * _NEAR_LIMIT_SHARE for trace in traces)
         panel.reach = limit if near else None
-        panel.note = [(f"of {unit.figure(limit)}", Ink.MUTED)]
+        panel.note = [] if near else [(f"limit {unit.figure(limit)}", Ink.MUTED)]
     return panel
 
 
@@ -54,13 +54,16 @@ def gpu_memory_panel(shown: ShownRun, host: Host, card: str, title: str = "GPU m
     readings = host.table(tables.GPU, card)
     holders = [rank for rank in shown.run.ranks_on(host) if card in rank.tables(tables.ALLOCATOR)]
     allocator = holders[0].table(tables.ALLOCATOR, card) if holders else Table()
-    lines = [("allocated", allocator, "allocated_bytes"), ("reserved", allocator, "reserved_bytes")]
-    lines = [*lines * bool(holders), ("card" * bool(holders), readings, "memory_bytes")]
+    lines = [
+        ("", readings, "memory_bytes"),
+        ("allocated", allocator, "allocated_bytes"),
+        ("reserved", allocator, "reserved_bytes"),
+    ]
     limit = readings.last("memory_limit_bytes")
     if limit is None and holders and (device := holders[0].fact(CudaDevice, card)):
         limit = device.total_bytes
     panel = columns_panel(f"memory {card}", title, shown, units.BYTES, *lines, limit=limit)
-    panel.reach = limit
+    panel.reach, panel.note = limit, []
     return _with_forecast(panel, shown, host, "gpu-oom-risk", card)
 
 
@@ -86,7 +89,6 @@ def gpu_use_panel(shown: ShownRun, host: Host, cards: list[str], title: str = "G
         for card in cards
     ]
     panel = columns_panel(f"use {' '.join(cards)}", title, shown, units.SHARE, *lines)
-    panel.traces = [trace._replace(filled=not several) for trace in panel.traces]
     panel.reach, panel.empty = 1.0, "This GPU's use cannot be read"
     return panel
 
@@ -125,5 +127,5 @@ def _with_forecast(panel: Panel, shown: ShownRun, host: Host, kind: str, card: s
             panel.limit = finding.forecast.limit_bytes
             if shown.state == "running":
                 left = words.duration(max(finding.forecast.full_time - host.now, 0))
-                panel.note = [(f"full in ~{left}", Ink.CRITICAL)]
+                panel.note, panel.alert = [], [(f"full in ~{left}", Ink.CRITICAL)]
     return panel

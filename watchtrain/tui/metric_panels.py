@@ -65,7 +65,7 @@ def loss_panel(runs: list[ShownRun]) -> Panel:
         "No loss yet. watch.step(loss) records it." if runs[0].run.step else "Waiting for the first step"
     )
     if panel.traces and not paired and not runs[0].is_log:
-        panel.note = [("watch.log(val_loss=…) adds validation", Ink.MUTED)]
+        panel.alert = [("add val: watch.log(val_loss=…)", Ink.MUTED)]
     return panel
 
 
@@ -78,14 +78,14 @@ def step_time_panel(runs: list[ShownRun]) -> Panel:
         if len(runs) > 1:
             lines = [(shown.label, "step_seconds", pace.step_seconds)]
         else:
-            lines = [("step", "step_seconds", pace.step_seconds)]
+            lines = [("", "step_seconds", pace.step_seconds)]
             lines += [] if pace.wait_seconds is None else [("wait", "wait_seconds", pace.wait_seconds)]
         for offset, (label, metric, latest) in enumerate(lines):
             trace = Trace.of_metric(label, shown, series_ink(number + offset), metric)
             traces.append(trace._replace(nan="absent", latest=latest, filled=bool(offset)))
     started = any(shown.run.step for shown in runs)
     empty = "No step has been timed" if started else "Waiting for the first step"
-    return Panel("step time", "time", traces, units.SECONDS, empty=empty)
+    return Panel("step time", "step time", traces, units.SECONDS, empty=empty)
 
 
 def _traces(runs: list[ShownRun], members: list[list[tuple[str, str]]], paired: bool) -> list[Trace]:
@@ -95,7 +95,7 @@ def _traces(runs: list[ShownRun], members: list[list[tuple[str, str]]], paired: 
         for label, metric in pairs:
             split = ("train", "val", "test").index(label) if paired else 0
             if len(runs) == 1:
-                text, ink = label * paired, series_ink(split)
+                text, ink = label * bool(split), series_ink(split)
             else:
                 text, ink = shown.label + f" {label}" * bool(split), series_ink(number + split * len(runs))
             traces.append(Trace.of_metric(text, shown, ink, metric))

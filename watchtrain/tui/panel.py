@@ -56,6 +56,7 @@ class Panel:
     reach: float | None = None
     limit: float | None = None
     forecast: Forecast | None = None
+    alert: list[Span] = field(default_factory=list)  # ahead of the other lines' figures
     note: list[Span] = field(default_factory=list)  # at the right of the title, where there is room
     empty: str = "Nothing recorded yet"
 

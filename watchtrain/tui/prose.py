@@ -42,13 +42,16 @@ def at_most(lines: list[Line], count: int) -> list[Line]:
 
 
 def flowed(items: Sequence[Line], width: int, most: int) -> list[Line]:
-    """Whole items side by side, on `most` lines."""
+    """Whole items side by side, on `most` lines. The first is always there."""
     lines: list[Line] = [list(items[0])]
     for item in items[1:]:
-        if len(lines) < most and width_of([*lines[-1], GAP, *item]) > width:
+        if width_of([*lines[-1], GAP, *item]) <= width:
+            lines[-1] += [GAP, *item]
+        elif len(lines) < most:
             lines.append(list(item))
         else:
-            lines[-1] += [GAP, *item]
+            lines[-1].append((" …" * (width_of(lines[-1]) + 2 <= width), Ink.MUTED))
+            break
     return lines
 
 

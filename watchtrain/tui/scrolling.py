@@ -74,7 +74,8 @@ class Listing:
         for index in self._fitting(rows, area.width - 3):
             column, last = self._columns[index], index == len(self._columns) - 1
             width = area.right - 1 - x if last else min(self._widths[index], area.right - 1 - x)
-            texts = [[(column.title, Ink.MUTED)]] * heading.height + [cells[index] for cells in rows]
+            title: Line = [(column.title, Ink.MUTED)]
+            texts = [title] * heading.height + [cells[index] for cells in rows]
             for y, spans in enumerate(texts, area.y):
                 if column.right:
                     grid.write_right(Rect(x, y, width, 1), spans)

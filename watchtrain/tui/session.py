@@ -67,9 +67,7 @@ class Session:
         for source in self.sources:
             if run := source.run:
                 shown = earlier.get(source)
-                self.runs.append(
-                    shown if shown and shown.revision == run.revision else ShownRun(source, run, shown)
-                )
+                self.runs.append(shown if shown and shown.is_current else ShownRun(source, run, shown))
         names = Counter(shown.run.name for shown in self.runs)
         for shown in self.runs:
             shown.label = (

@@ -27,7 +27,7 @@ class ShownRun:
         self.source = source
         self.run = run
         self.lead: Rank = run.lead
-        self.revision = run.revision
+        self._as_of = run.revision, int(run.age_seconds)
         self.label = run.name
         self.state = run.state
         self.timeline = Timeline(run.lead)
@@ -36,6 +36,10 @@ class ShownRun:
             earlier.metrics if earlier and earlier.metrics.names == logged else Metrics(logged)
         )
         self._marks: dict[Axis, list[Marks]] = {}
+
+    @property
+    def is_current(self) -> bool:
+        return self._as_of == (self.run.revision, int(self.run.age_seconds))
 
     @property
     def is_log(self) -> bool:

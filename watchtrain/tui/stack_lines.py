@@ -5,17 +5,9 @@ from collections.abc import Sequence
 
 from watchtrain.charts.inks import Ink
 from watchtrain.model import words
-from watchtrain.records.findings import Excerpt
-from watchtrain.records.stacks import Frame, Stack
+from watchtrain.records.stacks import ACTIVITIES, Excerpt, Frame, Stack
 from watchtrain.tui.prose import Line
 
-_ACTIVITIES = {
-    "spinning": "spinning",
-    "lock": "waiting on a lock",
-    "io": "blocked on I/O",
-    "sleeping": "sleeping",
-    "stopped": "stopped",
-}
 _LIBRARY_FRAMES_KEPT = 4
 
 
@@ -30,7 +22,7 @@ def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
         who = words.counted(len(group), "worker") + " of " if first.worker else ""
         details = [
             f"pid {first.pid}" if len(group) == 1 else "",
-            _ACTIVITIES.get(first.activity, ""),
+            ACTIVITIES[first.activity] * (first.activity != "unknown"),
             f"as sampled {words.duration(first.age_seconds)} earlier" if first.age_seconds else "",
         ]
         heading = who + words.ranks({stack.rank for stack in group})

@@ -6,7 +6,7 @@ from watchtrain.model import timing, words
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Deadline
-from watchtrain.tui import hardware_panels
+from watchtrain.rules.death import memory_figures
 from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, wrapped
 from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.signs import finding_span, state_span
@@ -25,7 +25,8 @@ def status_line(shown: ShownRun, width: int, number: int | None = None) -> Line:
     )
     step, total = run.step, run.total_steps
     progress = labelled("step", f"{step:,}") + ([(f"/{total:,}", Ink.MUTED)] if total else [])
-    gauge, share = [], []
+    gauge: Line = []
+    share: Line = []
     if total:
         gauge = bar(step / total, min(max(width // 8, 8), 24), Ink.ACCENT)
         share = [(f"{min(step * 100 // total, 999)}%", Ink.TEXT)]
@@ -66,7 +67,8 @@ def freshness(shown: ShownRun) -> Line:
     if shown.state == "running" and age < _FRESH_SECONDS:
         return [("live", Ink.GOOD)]
     ink = Ink.WARNING if shown.state in ("running", "lost") and not shown.is_log else Ink.MUTED
-    return [(f"{words.duration(max(round(age), 1))} old", ink)]
+    count, unit = words.duration(max(round(age), 1)).split()[:2]
+    return [(f"{count} {unit} old", ink)]
 
 
 def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
@@ -78,9 +80,9 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
         return [[("✓ ", Ink.GOOD), (f"No findings{more}", Ink.MUTED)]]
     briefs = [_brief(shown, finding, len(runs) > 1) for shown, finding in found]
     shown, worst = found[0]
-    below = [[("  → ", Ink.ACCENT), (worst.advice, Ink.TEXT)]] if worst.advice else []
+    below: list[Line] = [[("  → ", Ink.ACCENT), (worst.advice, Ink.TEXT)]] if worst.advice else []
     if shown.state not in ("running", "finished") and not shown.is_log:
-        below.append([GAP, *_last_moments(shown, width - 2)])
+        below.append([GAP, *_last_moments(shown, worst, width - 2)])
     if most == 1:
         return [briefs[0]]
     spare = most - len(below) - (len(found) > 1)
@@ -106,21 +108,10 @@ def _brief(shown: ShownRun, finding: Finding, named: bool) -> Line:
     return line
 
 
-def _last_moments(shown: ShownRun, width: int) -> Line:
-    lead = shown.lead
-    where = next((stack.where for stack in lead.stacks() if stack.where and not stack.worker), None)
-    items = [(0, labelled("last step", f"{shown.run.step:,}"))]
-    if where and not (lead.ending and lead.ending.failure):
-        items.append((1, labelled("last seen at", where.short_place, Ink.ACCENT)))
-    memories = [("memory", lead.host.table(tables.HOST))]
-    if cards := hardware_panels.own_cards(shown, lead.host):
-        memories.append(("GPU", lead.host.table(tables.GPU, hardware_panels.fullest_card(lead.host, cards))))
-    for label, table in memories:
-        if (used := table.last("memory_bytes")) is not None:
-            items.append(
-                (2, labelled(label, f"{words.size(used)} of {words.size(table.last('memory_limit_bytes'))}"))
-            )
-    return fitted(items, width)
+def _last_moments(shown: ShownRun, worst: Finding, width: int) -> Line:
+    rank = shown.run.ranks.get(worst.rank or 0, shown.lead)
+    figures: list[tuple[int, Line]] = [(1, [(figure, Ink.MUTED)]) for figure in memory_figures(rank)]
+    return fitted([(0, [(f"last step {rank.step:,}", Ink.MUTED)]), *figures], width)
 
 
 def _time_left(shown: ShownRun) -> Line:

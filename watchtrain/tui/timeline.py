@@ -64,7 +64,7 @@ class Timeline:
             return times - self.origin
         if not len(self._steps):
             return np.zeros(len(times))
-        return self._steps["step"][(self._steps.time.searchsorted(times, "right") - 1).clip(0)]
+        return self._steps["step"].take(self._steps.time.searchsorted(times, "right") - 1, mode="clip")
 
     def convert(self, x: float, axis: Axis, to: Axis) -> float:
         return x if axis == to else float(self.places(to, np.array([self.time_at(axis, x)]))[0])
@@ -86,7 +86,7 @@ class Timeline:
             starts = self._steps.time.searchsorted([trainer.time for trainer, _ in lead.lives[1:]])
             resumes = self._steps.time[starts[starts < len(self._steps)]].tolist()
         return [
-            Marks("epoch", "┴", Ink.MUTED, self.places(axis, epochs.time), routine=True),
+            Marks("epoch", "·", Ink.MUTED, self.places(axis, epochs.time), routine=True),
             Marks("checkpoint", "◆", Ink.MUTED, self.places(axis, saves.time), routine=True),
             Marks("resume", "↻", Ink.ACCENT, self.places(axis, np.array(resumes))),
             *(

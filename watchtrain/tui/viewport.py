@@ -8,8 +8,8 @@ from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.timeline import Axis
 
 _NARROWEST: dict[Axis, float] = {"steps": 4, "time": 0.01}
-_ROOM_AHEAD_SECONDS = 45.0
-_ROUND_ENDS = (1, 1.2, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9)
+_ROOM_AHEAD_SECONDS = 30.0
+_ROUND_ENDS = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
 
 
 class Window(NamedTuple):

@@ -114,12 +114,11 @@ def _details(shown: ShownRun, finding: Finding, width: int) -> list[Line]:
             ),
         ]
         lines += source_lines(finding.where, finding.source)
-    dead = finding.kind == "crash"
-    rank = shown.run.ranks.get(finding.rank or 0, shown.lead)
-    if dead and rank.ending and rank.ending.failure:
+    ending = shown.run.ranks.get(finding.rank or 0, shown.lead).ending
+    if finding.kind == "crash" and ending and ending.failure:
         lines += [[], [("Traceback", Ink.MUTED)]]
-        for text in rank.ending.failure.traceback.splitlines():
+        for text in ending.failure.traceback.splitlines():
             lines += wrapped([(text.expandtabs(4), Ink.TEXT)], width, 4)
-    elif stacks := finding.stacks or (rank.stacks() if dead else ()):
-        lines += [[], [("Stacks, innermost first", Ink.MUTED)], *stack_lines(stacks)]
+    elif finding.stacks:
+        lines += [[], [("Stacks, innermost first", Ink.MUTED)], *stack_lines(finding.stacks)]
     return lines

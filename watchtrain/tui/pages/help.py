@@ -10,7 +10,7 @@ from watchtrain.tui.session import Session
 
 _SIGNS = (
     ("○ ▲ ✕", "A finding: info, warning, critical"),
-    ("╷ ┴", "The end of an epoch"),
+    ("·", "The end of an epoch"),
     ("◆ ↻", "A checkpoint; a resume"),
     ("×", "NaN or infinity"),
     ("↑ ↓", "A value beyond the scale"),

@@ -9,6 +9,7 @@ from watchtrain.tui.metric_panels import Family, family_panel
 from watchtrain.tui.pages.charts import ChartPage, Row
 from watchtrain.tui.pages.page import draw_notice
 from watchtrain.tui.panel import Panel
+from watchtrain.tui.prose import Line
 from watchtrain.tui.session import Session
 
 _LEAST_COLUMNS, _LEAST_ROWS = 39, 9
@@ -56,7 +57,7 @@ class MetricsPage(ChartPage):
         rows = []
         for prefix, group in groups.items():
             for start in range(0, len(group), across):
-                heading = [(prefix, Ink.ACCENT), (f"  {words.counted(len(group), 'chart')}", Ink.MUTED)]
+                heading: Line = [(prefix, Ink.ACCENT), (f"  {words.counted(len(group), 'chart')}", Ink.MUTED)]
                 panels = [partial(self._panel, family) for family in group[start : start + across]]
                 rows.append(Row([*panels], heading if prefix and not start else None, slots=across))
         return rows

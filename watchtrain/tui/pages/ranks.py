@@ -6,6 +6,7 @@ from watchtrain.charts import units
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
 from watchtrain.model import timing, words
+from watchtrain.model.outliers import ranks_by_oddness
 from watchtrain.model.rank import Rank
 from watchtrain.model.table import Table
 from watchtrain.records import tables
@@ -69,8 +70,6 @@ class RanksPage(ListPage):
 
     def _order(self) -> None:
         """Not with every frame: rows should hold still long enough to be read."""
-        from watchtrain.model.outliers import ranks_by_oddness
-
         run = self.session.first.run
         stale = not self._ranks or run.ranks.get(self._ranks[0].number) is not self._ranks[0]
         if stale or time.monotonic() >= self._reorder_at:
@@ -95,11 +94,12 @@ class RanksPage(ListPage):
             words.size(memory),
             words.size(sum(cards)) if cards else "",
         ]
+        figures: list[Line] = [[(text, Ink.TEXT)] if text else [] for text in texts]
         return [
             [(str(rank.number), Ink.STRONG)],
             [(rank.host.name, Ink.MUTED)],
             [state_span(rank.state)],
-            *([(text, Ink.TEXT)] if text else [] for text in texts),
+            *figures,
             [
                 *(span for found in blamed[:1] for span in (finding_span(found), ("  ", Ink.TEXT))),
                 *([(where.short_place, Ink.MUTED)] if where else []),

@@ -5,6 +5,7 @@ from functools import partial
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink, pale, series_ink
 from watchtrain.model import timing, words
+from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.records import tables
 from watchtrain.records.stacks import Site
 from watchtrain.tui.metric_panels import step_time_panel
@@ -72,22 +73,27 @@ class TimePage(ChartPage):
 
     def _draw_hot_lines(self, grid: Grid, area: Rect, period: tuple[float, float]) -> None:
         shown = self.session.first
-        sampled = shown.lead.profile.seconds(*period)
-        totals = [
-            sum(seconds for site, seconds in sampled.items() if site.worker == worker)
+        ranked = [
+            (line, worker)
             for worker in (False, True)
+            for line in hot_lines(shown.lead, *period, worker=worker)
         ]
-        note = "  shares of the trainer's time, or of the workers'" if totals[True] else ""
+        ranked.sort(key=lambda pair: -pair[0].share)
+        note = "  shares of the trainer's time, or of the workers'" * any(worker for _, worker in ranked)
         inside = grid.box(area, [("hottest lines", Ink.STRONG), (note, Ink.MUTED)])
-        if not sampled:
+        if not ranked:
             reason = "Another tool's log does not say where the time went." if shown.is_log else ""
             draw_notice(grid, inside, "No samples in this range", reason)
             return
-        ranked = sorted(sampled.items(), key=lambda pair: -pair[1] / totals[pair[0].worker])
+        # A line that runs in several phases goes by the one in which it took longest.
+        sites = {(site.frame, site.worker): site for site in reversed(shown.lead.profile.seconds(*period))}
+
+        def row(index: int) -> list[Line]:
+            line, worker = ranked[index]
+            return _row(line, sites[line.frame, worker])
+
         self.page_rows = max(inside.height - 2, 1)
-        self._listing.draw(
-            grid, inside, len(ranked), lambda index: _row(*ranked[index], totals[ranked[index][0].worker])
-        )
+        self._listing.draw(grid, inside, len(ranked), row)
 
     def move(self, rows: int) -> None:
         self._listing.move(rows)
@@ -99,17 +105,17 @@ class TimePage(ChartPage):
             super().mouse(event)
 
 
-def _row(site: Site, seconds: float, total: float) -> list[Line]:
+def _row(line: HotLine, site: Site) -> list[Line]:
     part = "worker" if site.worker else "wait" if site.fetching else "step"
     if site.phase != tables.TRAINING and not site.worker:
         part = site.phase
     ink = series_ink({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
     return [
-        [(words.percent(seconds / total), Ink.STRONG)],
-        bar(seconds / total, 14, ink),
-        [(words.duration(seconds), Ink.MUTED)],
+        [(words.percent(line.share), Ink.STRONG)],
+        bar(line.share, 14, ink),
+        [(words.duration(line.seconds), Ink.MUTED)],
         [(site.frame.short_place, Ink.ACCENT if site.frame.own else Ink.MUTED)],
         [(part, Ink.MUTED)],
-        [(site.call, Ink.TEXT)] * bool(site.call),
+        [(line.note, Ink.TEXT)] * bool(line.note),
         [(site.frame.text.strip() or site.frame.function, Ink.MUTED)],
     ]

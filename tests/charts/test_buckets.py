@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from watchtrain.charts.buckets import LARGEST, downsample, smoothed
+
+
+@given(st.lists(st.floats(), max_size=200), st.integers(2, 40))
+def test_every_sample_lands_in_the_bucket_that_a_plain_loop_gives_it(values, width):
+    y, end = np.array(values, float), 211.0
+    buckets = downsample(np.arange(len(y), dtype=float), y, 0, end, width)
+
+    columns = np.floor(np.arange(len(y)) / end * (width - 1) + 0.5).astype(int)
+    finite = np.isfinite(y)
+    assert buckets.columns.tolist() == sorted(set(columns[finite]))
+    assert buckets.non_finite.tolist() == sorted(set(columns[~finite]))
+    for column, low, high, mean, count in zip(*buckets[:5], strict=True):
+        own = y[finite & (columns == column)].clip(-LARGEST, LARGEST)
+        assert (low, high, count) == (own.min(), own.max(), len(own))
+        assert low <= mean <= high
+
+
+def test_one_spike_and_one_nan_survive_among_a_million_steps():
+    y = np.ones(1_000_000)
+    y[123_456], y[800_000] = 50, np.nan
+    buckets = downsample(np.arange(1e6), y, 0, 1e6, 101)
+    assert buckets.columns[buckets.highs == 50].tolist() == [12]
+    assert buckets.non_finite.tolist() == [80]
+    assert buckets.means[80] == 1
+
+
+def test_a_line_between_samples_outside_the_window_still_crosses_it():
+    buckets = downsample(np.array([0.0, 100]), np.array([0.0, 10]), 40, 60, 11)
+    assert buckets.columns.tolist() == [0, 10]
+    assert buckets.means == pytest.approx([4, 6])
+    assert not buckets.counts.any()
+
+
+def test_no_line_leaves_the_window_towards_a_nan():
+    assert not len(downsample(np.array([0.0, 100]), np.array([0.0, np.nan]), 40, 60, 11).columns)
+
+
+def test_smoothing_removes_noise_and_does_not_lag():
+    x = np.arange(200.0)
+    buckets = downsample(x, x + np.where(x % 2, 5, -5), 0, 199, 200)
+    assert smoothed(buckets, 4)[20:-20] == pytest.approx(x[20:-20], abs=0.05)

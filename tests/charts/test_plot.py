@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from watchtrain.charts import units
+from watchtrain.charts.grid import INK_SHIFT, text_of
+from watchtrain.charts.inks import pale, series_ink
+from watchtrain.charts.plot import Line, Picture, plot
+
+INK = series_ink(0)
+
+
+def drawn(values, earlier=None, nan="value", **options):
+    y = np.array(values, float)
+    picture = Picture(**{"width": 57, "height": 10, "start": 0, "end": max(len(y) - 1, 1), **options})
+    return plot([Line(np.arange(len(y), dtype=float), y, INK, nan=nan)], picture, earlier)
+
+
+def rows(result):
+    return [text_of(row[result.gutter :]) for row in result.cells]
+
+
+def dotted(text):
+    return [index for index, character in enumerate(text) if "⠀" < character <= "⣿"]
+
+
+def test_a_rising_line_runs_unbroken_from_corner_to_corner():
+    lines = rows(drawn(np.linspace(0, 9, 100)))
+    assert 0 in dotted(lines[-1]) and 49 in dotted(lines[0])
+    assert {column for line in lines for column in dotted(line)} == set(range(50))
+
+
+def test_nan_leaves_a_gap_and_a_mark():
+    values = np.ones(100)
+    values[40:60] = np.nan
+    lines = rows(drawn(values))
+    assert lines[0][20:30] == "×" * 10
+    assert {column for line in lines for column in dotted(line)} == {*range(20), *range(30, 50)}
+
+
+@pytest.mark.parametrize(("meaning", "columns"), [("unknown", 40), ("absent", 50)])
+def test_a_missing_reading_is_neither_marked_as_nan_nor_drawn_as_zero(meaning, columns):
+    values = np.ones(100)
+    values[40:60] = np.nan
+    lines = rows(drawn(values, nan=meaning, unit=units.COUNT))
+    assert "×" not in "".join(lines)
+    assert [len(dotted(line)) for line in lines if dotted(line)] == [columns]
+
+
+def test_a_spike_shows_in_the_band_behind_the_line():
+    values = np.random.default_rng(0).uniform(1, 2, 100_000)
+    values[50_000] = 3
+    result = drawn(values)
+    top = next(index for index, line in enumerate(rows(result)) if dotted(line))
+    assert dotted(rows(result)[top]) in ([24], [25])
+    assert result.cells[top, result.gutter + dotted(rows(result)[top])[0]] >> INK_SHIFT == pale(INK)
+
+
+def test_a_huge_first_loss_is_named_and_does_not_flatten_the_rest():
+    values = np.append(5000, np.linspace(2, 1, 999))
+    result = drawn(values)
+    assert result.scale.high < 3
+    assert rows(result)[0].startswith("↑5,000")
+    assert drawn(values, outliers=True).scale.high >= 4500
+
+
+def test_a_loss_that_is_blowing_up_stays_on_the_chart():
+    assert drawn([*np.linspace(2, 1, 97), 10, 100, 1000]).scale.high >= 900
+
+
+def test_a_scale_holds_still_for_as_long_as_it_suits():
+    first = drawn(np.linspace(0, 9, 100)).scale
+    assert drawn(np.linspace(1, 7, 100), first).scale == first
+    assert drawn(np.linspace(0, 12, 100), first).scale.high > 11
+    assert drawn(np.linspace(0, 2, 100), first).scale.high < 3
+
+
+def test_the_limit_and_the_forecast_are_drawn():
+    options = {"unit": units.BYTES, "reach": 2**30, "limit": 2**30, "end": 199}
+    lines = rows(drawn(np.linspace(0, 2**29, 100), forecast=(99, 2**29, 199, 2**30), **options))
+    assert any(line.startswith("limit 1 GiB ╌╌╌") for line in lines)
+    assert max(column for line in lines for column in dotted(line)) == 49
+
+
+@given(st.lists(st.floats(), max_size=60), st.booleans(), st.sampled_from([0, 0.05]), st.integers(1, 12))
+@pytest.mark.filterwarnings("error")
+def test_any_values_can_be_drawn(values, log, smoothing, height):
+    result = drawn(values, log=log, smoothing=smoothing, height=height, width=24)
+    assert result.cells.shape == (height, 24)
+    assert (result.scale is not None) == any(
+        np.isfinite(value) and (value > 0 or not log) for value in values
+    )

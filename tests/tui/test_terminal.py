@@ -1,0 +1,102 @@
+"""The real command in a real terminal."""
+
+import re
+import shutil
+
+import pytest
+
+from tests.support.processes import WATCHTRAIN, until
+from tests.tui import scenes
+from tests.tui.terminal import Terminal
+from watchtrain.records import frames
+
+pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+
+BRAILLE = re.compile("[⠁-⣿]")
+
+
+def attach(lab, *arguments, size=(80, 24), term="tmux-256color", **env):
+    plain = {name: value for name, value in lab.env.items() if "COLOR" not in name}
+    return Terminal([*WATCHTRAIN, "attach", *arguments], plain | env, size, term)
+
+
+def test_a_real_loop_is_waited_for_followed_and_seen_to_die(lab):
+    with attach(lab, size=(120, 36)) as terminal:
+        terminal.wait_for("Waiting for a run")
+        trainer = lab.start(
+            """
+            import sys, watchtrain
+            watch = watchtrain.start("real", total_steps=100)
+            for line in sys.stdin:
+                for _ in watch.wrap(range(10)):
+                    watch.step(1 / float(line))
+            """
+        )
+        print(2, file=trainer.stdin, flush=True)
+        terminal.wait_for("real", "● running", "step 10/100", "loss 0.5")
+        print(0, file=trainer.stdin, flush=True)
+        terminal.wait_for("✕ failed", "ZeroDivisionError", "train.py:6")
+        terminal.press("q")
+        assert terminal.exit_status() == 0
+
+
+def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view):
+    fake = scenes.dead("損失-run")
+    viewer = view(fake, size=(100, 30))
+    with attach(lab, size=(100, 30)) as terminal:
+        terminal.wait_for("CRASH")
+        for key, name in zip(
+            ["2", "5", "3", "1", "Left", "+", "+", "Enter"],
+            ["2", "5", "3", "1", "left", "+", "+", "enter"],
+            strict=True,
+        ):
+            terminal.press(key)
+            meant = [line.rstrip() for line in viewer.press(name).splitlines()[1:]]
+            until(lambda: [line.rstrip() for line in terminal.screen().splitlines()[1:]] == meant)  # noqa: B023
+        terminal.resize(160, 48)
+        assert until(lambda: "q quit" in "".join(terminal.screen().splitlines()[47:]))
+
+
+@pytest.mark.parametrize(
+    ("options", "present", "absent"),
+    [
+        ({}, "48;5;233", "38;2;"),
+        ({"COLORFGBG": "0;15"}, "48;5;231", "48;5;233"),
+        ({"term": "screen"}, r"\[33m", "38;5;"),
+        ({"NO_COLOR": "1"}, r"\[1m", r"[\[;](3[0-8]|4[0-8])[;m]"),
+    ],
+)
+def test_colours_suit_the_terminal(lab, options, present, absent):
+    scenes.sick(epochs=1).save(lab.runs)
+    with attach(lab, **options) as terminal:
+        terminal.wait_for("● running", "▲ INPUT-BOUND")
+        terminal.press("Left")
+        terminal.wait_for("step 501 ")
+        screen = terminal.screen(colours=True)
+    assert re.search(present, screen) and not re.search(absent, screen)
+
+
+def test_there_are_fallbacks_without_braille(lab):
+    scenes.sick(epochs=1).save(lab.runs)
+    with attach(lab, "--glyphs", "blocks") as terminal:
+        screen = terminal.wait_for("INPUT-BOUND", "▄")
+        assert not BRAILLE.search(screen)
+        terminal.press("b")
+        screen = terminal.wait_for("! INPUT-BOUND")
+        assert screen.isascii() and screen.count("?") == 1
+
+
+def test_a_run_of_a_newer_format_is_refused_in_words(lab):
+    folder = lab.runs / "future"
+    folder.mkdir(parents=True)
+    (folder / "0.wt").write_bytes(frames.preamble(frames.FORMAT_VERSION + 1))
+    with attach(lab, str(folder), size=(160, 24)) as terminal:
+        assert "Traceback" not in terminal.wait_for("upgrade")
+
+
+def test_without_a_terminal_it_prints_lines(lab):
+    fake = scenes.healthy(epochs=1)
+    fake.end()
+    fake.save(lab.runs)
+    printed = lab.cli("attach").stdout
+    assert "finished" in printed and "\x1b" not in printed
