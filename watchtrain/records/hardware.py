@@ -13,6 +13,7 @@ HOST_COLUMNS = (
     "cpu_limit_cores",
     "shm_bytes",
     "shm_limit_bytes",
+    "memory_free_bytes",  # what the job can still get: less than the rest of its limit, if others hold it
 )
 
 # One rank: the trainer, and the processes below it.
@@ -41,10 +42,17 @@ GPU_COLUMNS = (
     "power_limit_watts",
     "temperature_celsius",
     "throttle_reasons",  # NVML's bit mask
+    "clock_megahertz",
+    "clock_limit_megahertz",
+    "processes",  # with a CUDA context on it, the run's own included
 )
 
 # One rank's caching allocator on one card. The label is the card's UUID, as in the GPU table.
 ALLOCATOR_COLUMNS = ("time", "allocated_bytes", "reserved_bytes", "peak_bytes", "retries", "ooms")
+
+# Tallies from CUDA events: how long the GPU waited for batches, and the span of the steps so measured.
+GPU_WAIT = "gpu_wait_seconds"
+GPU_TIMED = "gpu_timed_seconds"
 
 
 class GpuUser(NamedTuple):

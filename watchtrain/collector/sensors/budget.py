@@ -1,0 +1,28 @@
+"""Readings whose cost grows with the machine are taken as often as their share of a core pays for."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+_MOST_SAVED_SECONDS = 10.0
+
+
+class Budget:
+    def __init__(self, core_share: float, longest_gap_seconds: float) -> None:
+        self._core_share, self._longest_gap_seconds = core_share, longest_gap_seconds
+        self._paid_until = 0.0
+
+    @property
+    def allows(self) -> bool:
+        return time.monotonic() >= self._paid_until
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        began = time.thread_time()
+        try:
+            yield
+        finally:
+            now, owed = time.monotonic(), (time.thread_time() - began) / self._core_share
+            self._paid_until = min(
+                max(self._paid_until, now - _MOST_SAVED_SECONDS) + owed, now + self._longest_gap_seconds
+            )

@@ -1,0 +1,90 @@
+"""The limits that control groups, version 1 or 2, put on a process."""
+
+import math
+import os
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from watchtrain.collector.sensors.kernel_files import figure, read
+
+# What the kernel cannot take back without swap. The page cache is left out, and /dev/shm is not.
+_HELD = {
+    1: (b"total_rss ", b"total_shmem "),
+    2: (b"anon ", b"shmem ", b"pagetables ", b"slab_unreclaimable "),
+}
+_LIMIT_FILES = {1: "memory.limit_in_bytes", 2: "memory.max"}
+_EVENT_FILES = {1: "memory.oom_control", 2: "memory.events"}
+
+
+class Mount(NamedTuple):
+    version: int
+    controllers: list[str]
+    root: str  # the group that the mount point shows
+    point: str
+
+
+class MemoryLimit(NamedTuple):
+    version: int
+    folder: str
+    limit_bytes: int
+
+    def held_bytes(self) -> int | None:
+        stat = read(f"{self.folder}/memory.stat")
+        return sum(figure(stat, name) or 0 for name in _HELD[self.version]) if stat else None
+
+
+class Limits(NamedTuple):
+    memory: list[MemoryLimit]  # the innermost first
+    cpu_cores: float
+    oom_counters: list[str]  # the files that count this job's OOM kills
+
+
+def mounts(proc: str = "/proc") -> list[Mount]:
+    found = []
+    for line in os.fsdecode(read(f"{proc}/self/mountinfo")).splitlines():
+        place, _, kind = (part.split(" ") for part in line.partition(" - "))
+        if kind[0] in ("cgroup", "cgroup2"):
+            root, point = (os.fsencode(path).decode("unicode_escape") for path in place[3:5])
+            found.append(Mount(1 if kind[0] == "cgroup" else 2, kind[-1].split(","), root, point))
+    return found
+
+
+def limits_of(pid: int, mounted: list[Mount], machine_bytes: int, proc: str = "/proc") -> Limits | None:
+    """None if the process is gone. A limit beyond the machine's memory is none."""
+    membership = os.fsdecode(read(f"{proc}/{pid}/cgroup"))
+    if not membership:
+        return None
+    version, folders = _ancestry(membership, "memory", mounted)
+    memory = []
+    for folder in folders:
+        limit = read(f"{folder}/{_LIMIT_FILES[version]}").strip()
+        if version == 1 and folder == folders[-1]:  # a container cannot see the groups above its own
+            limit = b"%d" % (figure(read(f"{folder}/memory.stat"), b"hierarchical_memory_limit ") or 0)
+        if limit.isdigit() and 0 < int(limit) < machine_bytes:
+            memory.append(MemoryLimit(version, folder, int(limit)))
+    counting = [folder for folder in folders if os.path.exists(f"{folder}/{_EVENT_FILES[version]}")]
+    # A scheduler removes a task's own group as soon as it is dead; the limited one above it lasts longer.
+    counting = list(dict.fromkeys(counting[:1] + [limit.folder for limit in memory[:1]]))
+    counters = [f"{folder}/{_EVENT_FILES[version]}" for folder in counting] or [f"{proc}/vmstat"]
+    version, folders = _ancestry(membership, "cpu", mounted)
+    return Limits(memory, min((_quota_cores(version, one) for one in folders), default=math.inf), counters)
+
+
+def _ancestry(membership: str, controller: str, mounted: list[Mount]) -> tuple[int, list[str]]:
+    """The folders of the process's group and of those above it."""
+    entries = (line.split(":", 2) for line in membership.splitlines())
+    paths = {name: PurePosixPath(path) for _, names, path in entries for name in names.split(",")}
+    version = 1 if controller in paths else 2
+    path = paths.get(controller, paths.get(""))
+    for mount in mounted[::-1]:  # a later mount hides an earlier one
+        fits = mount.version == version and (version == 2 or controller in mount.controllers)
+        if fits and path and path.is_relative_to(mount.root) and ".." not in path.parts:
+            inside = path.relative_to(mount.root)
+            return version, [str(mount.point / part) for part in (inside, *inside.parents)]
+    return version, []
+
+
+def _quota_cores(version: int, folder: str) -> float:
+    names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if version == 1 else ("cpu.max",)
+    words = [word for name in names for word in read(f"{folder}/{name}").split()]
+    return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else math.inf

@@ -1,0 +1,172 @@
+"""The PROCESSES rows: each trainer, and the processes below it."""
+
+import math
+import os
+import time
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from watchtrain.collector.sensors import usage
+from watchtrain.collector.sensors.budget import Budget
+from watchtrain.collector.sensors.inheritance import Inheritance
+from watchtrain.collector.sensors.usage import Usage
+
+_SHORTEST_RATE_SECONDS = 0.4  # CPU time is counted in hundredths of a second
+_MOST_THREADS_OF_A_WORKER = 4
+
+
+class Reading(NamedTuple):
+    """The columns after `time`."""
+
+    cpu_cores: float
+    memory_bytes: float
+    workers: int
+    worker_cpu_cores: float
+    worker_memory_bytes: float
+    threads: int
+    queued_cores: float
+    storage_cores: float
+    read_bytes_per_second: float
+    written_bytes_per_second: float
+
+
+class _Rate:
+    """Of a total that falls for a moment when a child ends, until its parent has taken over its count."""
+
+    def __init__(self) -> None:
+        self.per_second = math.nan
+        self._total, self._time, self._fell = math.nan, -math.inf, False
+
+    def note(self, total: float) -> None:
+        now = time.monotonic()
+        if now - self._time < _SHORTEST_RATE_SECONDS:
+            return
+        self._fell = total < self._total and not self._fell
+        if not self._fell:
+            if total >= self._total:
+                self.per_second = (total - self._total) / (now - self._time)
+            self._total, self._time = total, now
+
+
+class Family:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.workers: dict[int, Usage] = {}
+        self.inheritances: dict[int, Inheritance] = {}  # the one sampled longest ago first
+        self._trainer: Usage | None = None
+        self._cpu, self._worker_cpu, self._read, self._written = _Rate(), _Rate(), _Rate(), _Rate()
+        self._forking_threads: list[int] = []  # the trainer's, beside its main thread
+        self._scheduling: dict[int, tuple[int, int]] = {}
+        self._queued_per_cpu_second = math.nan
+
+    def look_at_trainer(self) -> None:
+        self._trainer = usage.usage_of(self.pid)
+        if self._trainer:
+            self._cpu.note(self._trainer.cpu_seconds)
+
+    def look_at_workers(self, strangers: Collection[int]) -> None:
+        """`strangers` may be its children and are no workers: other ranks, and the collector."""
+        if self._trainer is None:
+            return
+        found = dict(self._descendants(self.pid, self._trainer, strangers))
+        self.workers = {pid: used for pid, used in found.items() if not used.ended}
+        self.inheritances = {
+            pid: one for pid, one in self.inheritances.items() if pid in self.workers and found[pid].forked
+        }
+        theirs = sum(used.cpu_seconds + used.reaped_cpu_seconds for used in found.values())
+        self._worker_cpu.note(self._trainer.reaped_cpu_seconds + theirs)
+        self._read.note(self._trainer.read_bytes + sum(_known(one.read_bytes) for one in found.values()))
+        self._written.note(
+            self._trainer.written_bytes + sum(_known(one.written_bytes) for one in found.values())
+        )
+
+    def look_at_threads(self) -> None:
+        """A worker's first few threads stand for the rest, as only the ratio of the sums is used."""
+        before, self._scheduling, self._forking_threads = self._scheduling, {}, []
+        ran = queued = 0
+        for pid in (self.pid, *self.workers):
+            threads = usage.threads_of(pid)[: None if pid == self.pid else _MOST_THREADS_OF_A_WORKER]
+            for thread in threads:
+                if (now := usage.scheduling_of(pid, thread)) is not None:
+                    earlier = before.get(thread, (0, 0))
+                    ran, queued = ran + max(now[0] - earlier[0], 0), queued + max(now[1] - earlier[1], 0)
+                    self._scheduling[thread] = now
+                if thread != pid and pid == self.pid and usage.children_of(pid, thread):
+                    self._forking_threads.append(thread)
+        if before and ran:
+            self._queued_per_cpu_second = queued / ran
+
+    def sample_inheritance(self, pid: int) -> None:
+        self.inheritances[pid] = self.inheritances.pop(pid)
+        self.inheritances[pid].sample(self.workers[pid].private_bytes)
+
+    def reading(self) -> Reading | None:
+        trainer, workers = self._trainer, self.workers
+        if trainer is None or trainer.ended:
+            return None
+        shared = {pid: one.shared_bytes for pid, one in self.inheritances.items()}
+        return Reading(
+            self._cpu.per_second,
+            trainer.private_bytes + usage.shared_memory_bytes(self.pid),
+            len(workers),
+            self._worker_cpu.per_second,
+            sum(max(used.private_bytes - shared.get(pid, 0), 0) for pid, used in workers.items()),
+            trainer.threads,
+            self._queued_per_cpu_second * (self._cpu.per_second + self._worker_cpu.per_second),
+            trainer.awaits_storage + sum(used.awaits_storage for used in workers.values()),
+            self._read.per_second,
+            self._written.per_second,
+        )
+
+    def _descendants(
+        self, pid: int, parent: Usage, strangers: Collection[int]
+    ) -> Iterator[tuple[int, Usage]]:
+        for thread in (pid, *(self._forking_threads if pid == self.pid else ())):
+            for child in usage.children_of(pid, thread):
+                if child not in strangers and (used := usage.usage_of(child)):
+                    if used.forked and child not in self.inheritances:
+                        inherited = min(used.private_bytes, parent.private_bytes)
+                        self.inheritances[child] = Inheritance(child, inherited)
+                    yield child, used
+                    yield from self._descendants(child, used, strangers)
+
+
+class Processes:
+    """Trainers are read every time. The rest is read as often as it can be afforded, and stands between."""
+
+    def __init__(self) -> None:
+        self._families: dict[int, Family] = {}
+        self._workers = Budget(0.001, longest_gap_seconds=20.0)
+        self._threads = Budget(0.0004, longest_gap_seconds=60.0)
+        self._pages = Budget(0.0004, longest_gap_seconds=20.0)
+        self._turn = 0
+
+    @property
+    def pids(self) -> set[int]:
+        return {pid for family in self._families.values() for pid in (family.pid, *family.workers)}
+
+    def read(self, pids: dict[int, int]) -> dict[int, Reading]:
+        """Both by rank."""
+        self._families = {pid: self._families.get(pid) or Family(pid) for pid in pids.values()}
+        families = list(self._families.values())
+        for family in families:
+            family.look_at_trainer()
+        if self._workers.allows:
+            with self._workers.spending():
+                for family in families:
+                    family.look_at_workers({os.getpid(), *self._families})
+        if self._threads.allows:
+            with self._threads.spending():
+                for family in families:
+                    family.look_at_threads()
+        forking = [family for family in families if family.inheritances]
+        if forking and self._pages.allows:
+            with self._pages.spending():
+                self._turn += 1
+                family = forking[self._turn % len(forking)]
+                family.sample_inheritance(next(iter(family.inheritances)))
+        return {rank: reading for rank, pid in pids.items() if (reading := self._families[pid].reading())}
+
+
+def _known(amount: float) -> float:
+    return 0.0 if math.isnan(amount) else amount

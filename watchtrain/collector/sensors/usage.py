@@ -1,0 +1,93 @@
+"""What one process has used: from /proc on Linux, where no file read here takes its mmap lock."""
+
+import contextlib
+import math
+import os
+from typing import NamedTuple
+
+import psutil
+
+from watchtrain.collector.sensors.kernel_files import figure, read
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
+_HAS_PROC = os.path.exists("/proc/self/stat")
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+class Usage(NamedTuple):
+    """NaN where the platform does not tell."""
+
+    cpu_seconds: float
+    reaped_cpu_seconds: float  # of its children that have ended
+    private_bytes: float  # resident and backed by no file; a forked child's includes what it inherited
+    threads: int
+    read_bytes: float = math.nan  # these two include its children that have ended
+    written_bytes: float = math.nan
+    awaits_storage: float = math.nan
+    forked: bool = False
+    ended: bool = False
+
+
+def usage_of(pid: int) -> Usage | None:
+    """None if it is gone."""
+    if not _HAS_PROC:
+        return _usage_by_psutil(pid)
+    stat, pages = (
+        read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 18),
+        read(f"/proc/{pid}/statm").split(),
+    )
+    if not stat or not pages:
+        return None
+    traffic = read(f"/proc/{pid}/io")
+    received, written = figure(traffic, b"read_bytes:"), figure(traffic, b"write_bytes:")
+    return Usage(
+        (int(stat[11]) + int(stat[12])) / _TICKS_PER_SECOND,
+        (int(stat[13]) + int(stat[14])) / _TICKS_PER_SECOND,
+        (int(pages[1]) - int(pages[2])) * PAGE_BYTES,
+        int(stat[17]),
+        math.nan if received is None else received,
+        math.nan if written is None else written,
+        awaits_storage=stat[0] == b"D",
+        forked=bool(int(stat[6]) & _FORKED_WITHOUT_EXEC),
+        ended=stat[0] in b"ZX",
+    )
+
+
+def shared_memory_bytes(pid: int) -> int:
+    """What it maps of /dev/shm and the like, as a trainer does each batch that a worker sends."""
+    return (figure(read(f"/proc/{pid}/status"), b"RssShmem:") or 0) * 1024
+
+
+def threads_of(pid: int) -> list[int]:
+    try:
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return []
+
+
+def children_of(pid: int, thread: int) -> list[int]:
+    """Those that one of its threads started. psutil reads every process of the machine to find them."""
+    if _LISTS_CHILDREN:
+        return list(map(int, read(f"/proc/{pid}/task/{thread}/children").split()))
+    with contextlib.suppress(psutil.Error):
+        return [child.pid for child in psutil.Process(pid).children()] if thread == pid else []
+    return []
+
+
+def scheduling_of(pid: int, thread: int) -> tuple[int, int] | None:
+    """Nanoseconds for which a thread has run, and for which it was ready and had no core."""
+    fields = read(f"/proc/{pid}/task/{thread}/schedstat").split()
+    return (int(fields[0]), int(fields[1])) if fields else None
+
+
+def _usage_by_psutil(pid: int) -> Usage | None:
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            cpu = process.cpu_times()
+            own, reaped = cpu.user + cpu.system, cpu.children_user + cpu.children_system
+            return Usage(own, reaped, process.memory_info().rss, process.num_threads())
+    except psutil.Error:
+        return None
