@@ -56,7 +56,7 @@ class Collector:
         self._said: set[str] = set()
         self._concluded: State | None = None
         try:
-            run_id = in_background(lambda: identity.claim_run(runs, launch)).result(_CLAIM_SECONDS)
+            run_id, launch = in_background(lambda: identity.claim_run(runs, launch)).result(_CLAIM_SECONDS)
         except Exception:  # the disk's trouble is reported when the journal meets it
             run_id = identity.run_id_of(launch.seat)
         opening = Opening(run_id, socket.gethostname(), self._now(), launch.node, launch.attempt, launch.job)

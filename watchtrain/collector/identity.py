@@ -1,8 +1,50 @@
-"""Which run a collector belongs to."""
+"""Which run, and which attempt of it, a collector belongs to.
 
+The runs of one family have ids that differ in a trailing count. In a run's folder, whoever creates
+`ATTEMPT.claim` founds that attempt, and each collector that takes part leaves an empty file whose name
+says who it is. Exclusive creation is atomic on NFS, so this needs no lock, and `rm` takes it all away.
+"""
+
+import contextlib
 import hashlib
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
+import msgspec
+import psutil
+
+from watchtrain import places
 from watchtrain.records.launch import Launch
+from watchtrain.runs.catalog import summarize_folder
+from watchtrain.runs.liveness import FolderClock
+from watchtrain.trainer.launch import TALLY_PREFIX
+
+_SUFFIX = ".claim"
+_FAMILY_LENGTH = 8
+_MOST_CANDIDATES = 256
+# Some file systems keep whole seconds, and a launcher's nodes do not start in the same instant.
+_SLACK_SECONDS = 2.0
+_UNWRITTEN_SECONDS = 2.0
+
+
+class _Member(NamedTuple):
+    attempt: int
+    node: int
+    seat: str
+    launcher: str
+    started_ms: int
+
+
+class _Candidate(NamedTuple):
+    """A run's latest attempt."""
+
+    folder: str
+    attempt: int
+    founder: Launch
+    founded: float  # on the folder's clock
+    members: list[_Member]
 
 
 def run_id_of(key: str) -> str:
@@ -11,6 +53,160 @@ def run_id_of(key: str) -> str:
     return "abcdef"[int(digest[:4], 16) % 6] + digest[4:13]
 
 
-def claim_run(runs: str, launch: Launch) -> str:
-    """The run's id; the same for each collector of one job, and for one that is started again."""
-    return run_id_of(launch.seat)
+def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
+    """The run's id, and the launch with its attempt; the same for a collector that is started again."""
+    _sweep_tallies()
+    if not launch.family:
+        return run_id_of(launch.seat), launch
+    os.makedirs(runs, mode=0o700, exist_ok=True)
+    family = os.path.join(runs, run_id_of(launch.family)[:_FAMILY_LENGTH])
+    clock = FolderClock(runs)
+    lost: set[tuple[str, int]] = (
+        set()
+    )  # attempts that another founded first, which a listing may not show yet
+    while True:
+        counts = sorted(_counts(family, [folder for folder, _ in lost]), reverse=True)
+        folders = [f"{family}{count:02x}" for count in counts[:_MOST_CANDIDATES]]
+        candidates = list(filter(None, (_read_candidate(folder, lost) for folder in folders)))
+        for candidate in candidates:
+            for member in candidate.members:
+                if member.seat == launch.seat and not _is_before(member, launch):
+                    return os.path.basename(candidate.folder), launch._replace(
+                        attempt=member.attempt, node=member.node
+                    )
+        if joined := next((one for one in candidates if _is_same_launch(one, launch, clock)), None):
+            return _enter(joined.folder, launch._replace(attempt=joined.attempt))
+        continued = _to_continue(
+            [one for one in candidates if (one.folder, one.attempt + 1) not in lost], launch, clock
+        )
+        folder = continued.folder if continued else f"{family}{counts[0] + 1 if counts else 0:02x}"
+        attempt = continued.attempt + 1 if continued else 0
+        if _found(folder, attempt, launch):
+            return _enter(folder, launch._replace(attempt=attempt))
+        lost.add((folder, attempt))
+
+
+def _counts(family: str, known: list[str]) -> Iterator[int]:
+    runs, prefix = os.path.split(family)
+    for name in {*os.listdir(runs), *map(os.path.basename, known)}:
+        if name.startswith(prefix):
+            with contextlib.suppress(ValueError):
+                yield int(name[len(prefix) :], 16)
+
+
+def _read_candidate(folder: str, lost: set[tuple[str, int]]) -> _Candidate | None:
+    if not places.is_private_folder(folder):
+        return None
+    try:
+        claims = [
+            name.removesuffix(_SUFFIX).split("-") for name in os.listdir(folder) if name.endswith(_SUFFIX)
+        ]
+        attempt = max(
+            [*(int(claim[0]) for claim in claims), *(number for path, number in lost if path == folder)]
+        )
+        everyone = [_Member(int(c[0]), int(c[1]), c[2], c[3], int(c[4])) for c in claims if len(c) == 5]
+        founder, founded = _read_founder(_founder_path(folder, attempt))
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    return _Candidate(folder, attempt, founder, founded, [one for one in everyone if one.attempt == attempt])
+
+
+def _read_founder(path: str) -> tuple[Launch, float]:
+    deadline = time.monotonic() + _UNWRITTEN_SECONDS
+    while True:
+        with open(path, "rb", buffering=0) as file:
+            data, modified = file.read(2**16), os.fstat(file.fileno()).st_mtime
+        if data or time.monotonic() > deadline:
+            return msgspec.json.decode(data, type=Launch), modified
+        time.sleep(0.02)
+
+
+def _is_before(member: _Member, launch: Launch) -> bool:
+    """It was running before this rank's process was; for members on this machine."""
+    return member.started_ms < (launch.rank_born - 0.001) * 1000
+
+
+def _is_same_launch(candidate: _Candidate, launch: Launch, clock: FolderClock) -> bool:
+    founder = candidate.founder
+    if not launch.group or (founder.family, founder.group, founder.requeues) != (
+        launch.family,
+        launch.group,
+        launch.requeues,
+    ):
+        return False
+    taken = [(founder.node, founder.launcher), *((one.node, one.launcher) for one in candidate.members)]
+    if any(node == launch.node or launcher == launch.launcher for node, launcher in taken):
+        return False
+    if candidate.founded > _on_folder_clock(launch.rank_born, clock) - _SLACK_SECONDS:
+        return True
+    return _state(candidate, clock) == "running"
+
+
+def _to_continue(candidates: list[_Candidate], launch: Launch, clock: FolderClock) -> _Candidate | None:
+    """A restart may add a word such as --resume, so a run that was cut short need not match exactly."""
+
+    def likeness(candidate: _Candidate) -> int:
+        return 2 * (candidate.founder.command == launch.command) + (candidate.founder.title == launch.title)
+
+    def is_restarted(candidate: _Candidate) -> bool:
+        members = candidate.members if launch.elastic else []
+        if any(one.launcher == launch.launcher and _is_before(one, launch) for one in members):
+            return True
+        if launch.requeues is not None:
+            return launch.requeues > (candidate.founder.requeues or 0)
+        predates_job = candidate.founded < _on_folder_clock(launch.job_born, clock)
+        return (
+            bool(launch.job)
+            and predates_job
+            and likeness(candidate) > 1
+            and _state(candidate, clock) != "finished"
+        )
+
+    ranked = [
+        (likeness(one), _state(one, clock) != "finished", one)
+        for one in candidates
+        if one.founder.family == launch.family and is_restarted(one)
+    ]
+    fitting = [entry for entry in ranked if entry[0] == 3 or (entry[0] and entry[1])]
+    return max(fitting, key=lambda entry: entry[:2])[2] if fitting else None
+
+
+def _state(candidate: _Candidate, clock: FolderClock) -> str | None:
+    summary = summarize_folder(candidate.folder, clock, [])
+    return summary.state if summary else None
+
+
+def _on_folder_clock(moment: float, clock: FolderClock) -> float:
+    return clock.now() - (time.monotonic() - moment)
+
+
+def _founder_path(folder: str, attempt: int) -> str:
+    return os.path.join(folder, f"{attempt:04}{_SUFFIX}")
+
+
+def _found(folder: str, attempt: int, launch: Launch) -> bool:
+    places.make_private_folder(folder)
+    try:
+        _create(_founder_path(folder, attempt), msgspec.json.encode(launch))
+    except FileExistsError:
+        return False
+    return True
+
+
+def _enter(folder: str, launch: Launch) -> tuple[str, Launch]:
+    member = _Member(launch.attempt, launch.node, launch.seat, launch.launcher, int(launch.started * 1000))
+    _create(os.path.join(folder, "-".join(map(str, member)) + _SUFFIX), b"")
+    return os.path.basename(folder), launch
+
+
+def _create(path: str, data: bytes) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+
+
+def _sweep_tallies() -> None:
+    folder = places.socket_folder()
+    for name in os.listdir(folder):
+        if name.startswith(TALLY_PREFIX) and not psutil.pid_exists(int(name.split("-")[1])):
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(folder, name))

@@ -4,11 +4,24 @@ from typing import NamedTuple
 
 
 class Launch(NamedTuple):
-    """A trainer hands this to the collector that it starts, which works out the run's id."""
+    """A trainer hands this to the collector that it starts, which works out the run's id.
 
-    seat: str  # equal for the ranks that share one collector, and for nothing else, ever
+    Times are on the monotonic clock of the trainer's machine.
+    """
+
+    seat: str  # equal for the ranks that share one collector, and for nothing else while it lives
     rank: int = 0
     world_size: int = 1
     node: int = 0
-    attempt: int = 0
+    attempt: int = 0  # given by the collector's claim
     job: str | None = None
+    family: str = ""  # equal for all that might join or continue one another; "" if nothing can
+    group: str = ""  # equal on each node of one launch, and maybe of the next; "" if there is one node
+    launcher: str = ""  # the process that started this node's ranks
+    elastic: bool = False  # the launcher restarts its ranks
+    requeues: int | None = None  # None where the scheduler does not count them
+    command: str = ""  # a digest, as is `title`: they tell which of a job's runs a restart continues
+    title: str = ""
+    started: float = 0.0  # when `start` was called
+    rank_born: float = 0.0  # when the launcher started this rank
+    job_born: float = 0.0

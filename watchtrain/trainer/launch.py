@@ -1,9 +1,79 @@
-"""Works out, from the environment alone, which job and rank this process is."""
+"""Works out which job and rank this process is, without touching the runs folder, which may hang."""
 
+import collections
+import functools
 import os
+import sys
+import time
 
+from watchtrain import places
 from watchtrain.records.launch import Launch
+from watchtrain.trainer.ancestry import Process
+from watchtrain.trainer.introduction import script_name
+from watchtrain.trainer.launchers import Place, find_place
+from watchtrain.trainer.masking import mask_command
+from watchtrain.trainer.schedulers import detect_job
+
+# In the socket folder, followed by the id of the process whose end makes the file useless.
+TALLY_PREFIX = "starts-"
+
+_MODULUS = 0xD1B54A32D192ED03
+_MOST_WORDS = 500
+
+_starts: collections.Counter[int] = collections.Counter()  # by process id, so that a fork begins anew
 
 
 def detect_launch(name: str) -> Launch:
-    return Launch(seat=os.urandom(8).hex())
+    place, job, script = find_place(), detect_job(), script_name()
+    _starts[os.getpid()] += 1
+    start, turn = _starts[os.getpid()], _turn(place, script)
+    # Lightning's first rank may call `start` before it knows of the others, which must find the same seat.
+    seat = _digest(place.launcher.key, place.batch, script, turn, start)
+    if job:
+        family = _digest(job.id, job.cluster, script)
+    elif place.elastic:  # a restart may change the address
+        family = _digest(os.environ["TORCHELASTIC_RUN_ID"] if place.meeting else place.launcher.key, script)
+    else:
+        family = place.meeting and _digest(place.meeting, script)
+    # Ranks that are started by hand may have had different numbers of tries.
+    shared_turn = 0 if place.reused else max(turn - 1, 0)
+    return Launch(
+        seat,
+        place.rank,
+        place.world_size,
+        place.node,
+        job=job.id[:100] if job else None,
+        family=family,
+        group=place.meeting and _digest(place.meeting, place.world_size, shared_turn, start),
+        launcher=_digest(place.launcher.key),
+        elastic=place.elastic,
+        requeues=job.requeues if job else None,
+        command=_digest(mask_command(sys.argv[:_MOST_WORDS])),
+        title=_digest(name),
+        started=time.monotonic(),
+        rank_born=place.root.born,
+        job_born=place.root.first_given(job.variable).born if job and job.requeues is None else 0.0,
+    )
+
+
+def _turn(place: Place, script: str) -> int:
+    """Counts from 1 the processes that have run this script as this rank, where there can be several."""
+    if place.reused:
+        return _tally(os.getpid(), place.launcher, _digest(script, place.rank, place.meeting))
+    if place.root.pid in (os.getpid(), place.launcher.pid):
+        return 0
+    return _tally(os.getpid(), place.root, _digest(script))
+
+
+@functools.cache
+def _tally(pid: int, owner: Process, subject: str) -> int:
+    """Once for each `pid`. An append is atomic, and says how many came before it."""
+    path = os.path.join(places.socket_folder(), f"{TALLY_PREFIX}{owner.pid}-{owner.ticks}-{subject}")
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0) as file:
+        file.write(b".")
+        return file.tell()
+
+
+def _digest(*parts: object) -> str:
+    """Importing hashlib would take longer than all else here, and nobody gains from a collision."""
+    return f"{int.from_bytes(ascii(parts).encode(), 'big') % _MODULUS:016x}"

@@ -1,0 +1,67 @@
+"""The processes above this one, from /proc. Where that is missing, only ids are known."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import NamedTuple
+
+_MOST_ANCESTORS = 12
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    ticks: int  # from boot to its start, which tells it from a later process with the same id
+
+    @classmethod
+    def of(cls, pid: int) -> "Process":
+        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        if len(fields) < 20:
+            return cls(pid, os.getppid() if pid == os.getpid() else 0, 0)
+        return cls(pid, int(fields[1]), int(fields[19]))
+
+    @property
+    def key(self) -> str:
+        return f"{machine()}/{self.pid}/{self.ticks}"
+
+    @property
+    def born(self) -> float:
+        """On the monotonic clock."""
+        if sys.platform != "linux":
+            return 0.0
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - self.ticks / os.sysconf("SC_CLK_TCK")
+        return time.monotonic() - age
+
+    @property
+    def command(self) -> list[str]:
+        return os.fsdecode(_read(f"/proc/{self.pid}/cmdline")).split("\0")
+
+    def was_given(self, variable: str) -> bool:
+        """Whether it began with the value that the variable has here and now."""
+        if variable not in os.environ:
+            return False
+        if sys.platform != "linux":
+            return self.pid == os.getpid()
+        entry = os.fsencode(f"\0{variable}={os.environ[variable]}\0")
+        return entry in b"\0" + _read(f"/proc/{self.pid}/environ")
+
+    def first_given(self, *variables: str) -> "Process":
+        """The highest process from which this one inherited these variables."""
+        highest = self
+        for _ in range(_MOST_ANCESTORS):
+            parent = Process.of(highest.parent)
+            if not all(map(parent.was_given, variables)):
+                break
+            highest = parent
+        return highest
+
+
+def machine() -> str:
+    return _read("/proc/sys/kernel/random/boot_id").decode().strip() or os.uname().nodename
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.readall()
+    return b""

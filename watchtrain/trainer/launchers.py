@@ -1,0 +1,165 @@
+"""Which rank this process is, as each kind of launcher says it. Nothing here uses the network."""
+
+import itertools
+import os
+import sys
+from typing import NamedTuple
+
+from watchtrain.trainer.ancestry import Process, machine
+from watchtrain.trainer.schedulers import whole_number
+
+_MPI_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+)
+_MPI_JOB_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_hnp_uri", "PALS_APID")
+_HYDRA_OPTIONS = ("--control-port", "--upstream-host", "--upstream-port")
+# Slurm numbers its batch, extern and interactive steps from the top of 32 bits.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+_LOOPBACK = ("localhost", "127.", "::1", "0.0.0.0")
+
+
+class Place(NamedTuple):
+    """A process's place in a launch."""
+
+    rank: int
+    world_size: int
+    node: int
+    launcher: Process  # ranks under one launcher share a collector
+    root: Process  # what the launcher started for this rank: the trainer, or a wrapper around it
+    meeting: str = ""  # what other nodes know the launch by; "" if there are none
+    batch: int = 0  # tells apart the launches of one launcher
+    elastic: bool = False
+    reused: bool = False  # the launcher may start this rank again, and not as a restart
+
+
+def find_place() -> Place:
+    """The innermost launcher counts: torchrun's ranks inherit srun's variables."""
+    me = Process.of(os.getpid())
+    for kind in (_spawn, _torchrun, _mpi, _srun, _lightning, _by_hand):
+        if place := kind(me):
+            return place
+    return Place(0, 1, 0, me, me)
+
+
+def _spawn(me: Process) -> Place | None:
+    """torch.multiprocessing.spawn calls `_wrap(function, index, ...)` in each child."""
+    processes = sys.modules.get("multiprocessing.process")
+    child = processes.current_process() if processes else None
+    target = getattr(child, "_target", None)
+    if (
+        processes is None
+        or child is None
+        or getattr(target, "__module__", "") != "torch.multiprocessing.spawn"
+    ):
+        return None
+    if "TORCHELASTIC_RUN_ID" in os.environ and not me.was_given("TORCHELASTIC_RUN_ID"):
+        return None  # torchrun's own agent spawned it
+    index, parent = child._args[1], Process.of(processes.parent_process().pid)
+    known = _process_group() or (None if me.was_given("RANK") else _pair("RANK", "WORLD_SIZE"))
+    rank, size = known or (index, max(whole_number("WORLD_SIZE") or 0, index + 1))
+    meeting = _address() if known else ""
+    return Place(rank, size, max(rank - index, 0), parent, me, meeting, batch=child._identity[-1] - index)
+
+
+def _torchrun(me: Process) -> Place | None:
+    known = _pair("RANK", "WORLD_SIZE")
+    if known is None or "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    root = me.first_given("RANK", "TORCHELASTIC_RUN_ID")
+    alone = whole_number("LOCAL_WORLD_SIZE") == known[1]
+    meeting = "" if alone else f"{os.environ['TORCHELASTIC_RUN_ID']} {_address()}"
+    node, restarts = whole_number("GROUP_RANK") or 0, whole_number("TORCHELASTIC_RESTART_COUNT") or 0
+    return Place(*known, node, Process.of(root.parent), root, meeting, batch=restarts, elastic=True)
+
+
+def _mpi(me: Process) -> Place | None:
+    for rank_variable, size_variable, local_size_variable in _MPI_VARIABLES:
+        known = _pair(rank_variable, size_variable)
+        if known and known[1] > 1 and _agrees(known):
+            root = me.first_given(rank_variable, size_variable)
+            launcher = Process.of(root.parent)
+            marks = [os.environ.get(name, "") for name in (*_MPI_JOB_VARIABLES, "SLURM_STEP_ID")]
+            marks += [
+                word for before, word in itertools.pairwise(launcher.command) if before in _HYDRA_OPTIONS
+            ]
+            alone = whole_number(local_size_variable) == known[1]
+            return Place(*known, 0 if alone else known[0], launcher, root, "" if alone else f"mpi {marks}")
+    return None
+
+
+def _srun(me: Process) -> Place | None:
+    """A batch script and an interactive shell also have SLURM_PROCID and SLURM_NTASKS, and are no ranks."""
+    step = whole_number("SLURM_STEP_ID")
+    known = _pair(
+        "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in os.environ else "SLURM_NTASKS"
+    )
+    if step is None or step >= _FIRST_SPECIAL_STEP or "SLURM_PTY_PORT" in os.environ:
+        return None
+    if known is None or known[1] == 1 or not _agrees(known):
+        return None
+    root = me.first_given("SLURM_PROCID", "SLURM_STEP_ID")
+    meeting = "" if whole_number("SLURM_STEP_NUM_NODES") == 1 else f"step {step}"
+    return Place(*known, whole_number("SLURM_NODEID") or 0, Process.of(root.parent), root, meeting)
+
+
+def _lightning(me: Process) -> Place | None:
+    """The script itself becomes its node's first rank, and starts itself again for the others."""
+    local, size = whole_number("LOCAL_RANK"), whole_number("WORLD_SIZE")
+    node = whole_number("NODE_RANK")
+    if local is None or size is None or node is None or me.was_given("RANK"):
+        return None
+    first = Process.of(me.parent) if local else me
+    rank = (_process_group() or (local, size))[0]
+    if node and not _process_group():
+        return Place(local, size, 0, first, first)  # the ranks on the nodes before it cannot be counted yet
+    return Place(rank, size, node, first, first, _address())
+
+
+def _by_hand(me: Process) -> Place | None:
+    """RANK and WORLD_SIZE from a shell, a pod or another launcher, or only a process group."""
+    known = _process_group() or _pair("RANK", "WORLD_SIZE")
+    if known is None or known[1] == 1:
+        return None
+    processes = sys.modules.get("multiprocessing.process")
+    parent = processes.parent_process() if processes else None
+    shared = parent is not None or "LOCAL_RANK" in os.environ
+    launcher = Process.of(parent.pid if parent else me.parent)
+    meeting = _address() or (
+        f"job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else launcher.key
+    )
+    return Place(*known, known[0], launcher if shared else me, me, meeting, reused=shared)
+
+
+def _pair(rank_variable: str, size_variable: str) -> tuple[int, int] | None:
+    rank, size = whole_number(rank_variable), whole_number(size_variable)
+    return (rank, size) if rank is not None and size is not None and rank < size else None
+
+
+def _agrees(known: tuple[int, int]) -> bool:
+    """A task that has started ranks of its own is no rank itself."""
+    return (_process_group() or _pair("RANK", "WORLD_SIZE") or known) == known
+
+
+def _process_group() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _address() -> str:
+    """Where the ranks meet, or "". Two machines' loopback addresses are two places."""
+    host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
+    if not host and _process_group():
+        store = sys.modules["torch.distributed.distributed_c10d"]._get_default_store()
+        while hasattr(store, "underlying_store"):
+            store = store.underlying_store
+        host, port = (
+            getattr(store, "host", None) or getattr(store, "path", None),
+            getattr(store, "port", None),
+        )
+    if not host:
+        return ""
+    return f"{machine() if host.startswith(_LOOPBACK) else host}:{port}"
