@@ -11,7 +11,7 @@ from watchtrain.collector.trainers import Followed
 from watchtrain.model.rank import Rank
 from watchtrain.records.registry import Record
 from watchtrain.records.stacks import Stack, Stacks
-from watchtrain.rules.stall import suspense
+from watchtrain.rules.patience import standstill
 from watchtrain.rules.thresholds import Thresholds
 
 # A job that is killed whole leaves only what was stored before: the user's lines and the innermost few.
@@ -43,7 +43,7 @@ class StackSchedule:
         self._taking = in_background(work)
 
     def look(self, trainers: list[Followed], ranks: list[Rank], thresholds: Thresholds) -> None:
-        worst = max((suspense(rank, thresholds) for rank in ranks), default=0.0)
+        worst = max((standstill(rank, thresholds).suspense for rank in ranks), default=0.0)
         if worst < _FIRST_SUSPENSE:
             self._next_suspense = _FIRST_SUSPENSE
         elif worst >= self._next_suspense and self.is_free:

@@ -12,6 +12,8 @@ from watchtrain.records import tables
 from watchtrain.records.lifecycle import Ending, State, Trainer
 from watchtrain.records.stacks import Site, Stack
 
+_FRESH_STACK_SECONDS = 5.0
+
 
 class Pulse(NamedTuple):
     """What the rank was doing at the latest look, which needs no help from its Python threads."""
@@ -94,7 +96,8 @@ class Rank(Store):
         for taken in sorted(self.host.stacks.values(), key=lambda taken: -taken.time):
             own = [stack for stack in taken.stacks if stack.rank == self.number]
             if own and taken.time > since:
-                return own
+                age = self.now - taken.time if self.now - taken.time > _FRESH_STACK_SECONDS else 0.0
+                return [stack._replace(age_seconds=stack.age_seconds + age) for stack in own]
         return []
 
     def tally(self, label: str, start: float = -math.inf, end: float = math.inf) -> float | None:

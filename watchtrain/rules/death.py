@@ -36,7 +36,8 @@ def cause_of_death(run: Run) -> Finding | None:
         return None
     rank = min(dead, key=_likelihood_of_being_first)
     finding = _explain(rank)
-    stacks = tuple(rank.stacks(since=rank.started))
+    # A script that exits by itself has left whatever line it was last seen on.
+    stacks = () if rank.state == "failed" else tuple(rank.stacks(since=rank.started))
     if failure := rank.ending and rank.ending.failure:
         stacks = (Stack(rank.number, rank.trainer.pid if rank.trainer else 0, False, failure.frames),)
     where = next((stack.where for stack in stacks if not stack.worker), None)

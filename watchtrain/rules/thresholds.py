@@ -7,11 +7,11 @@ from collections.abc import Mapping
 @dataclasses.dataclass(frozen=True)
 class Thresholds:
     stall_seconds: float = 10.0  # the least time without progress, for a loop whose pace is known
-    phase_stall_seconds: float = 60.0  # the same for start-up, checkpoints and other phases without a pace
+    phase_stall_seconds: float = 45.0  # the same for start-up, checkpoints and other phases without a pace
     oom_horizon_seconds: float = 6 * 3600.0  # how far ahead a forecast warns
     headroom_share: float = 0.05  # of the memory limit, left free at the peak
     low_gpu_utilization: float = 0.5
-    input_bound_share: float = 0.3  # of training time spent waiting for batches
+    input_bound_share: float = 0.35  # of training time spent waiting for batches
     slowdown_ratio: float = 1.5  # of the step time now to the step time before
     pauses_share: float = 0.25  # of wall time
     straggler_ratio: float = 1.3  # of a rank's own work to the other ranks'

@@ -27,6 +27,8 @@ _MOST_WORDS = 500
 
 def introduce(launch: Launch, now: float) -> Trainer:
     settings = {"python": sys.version.split()[0]}
+    if hasattr(os, "sched_getaffinity"):
+        settings["cpu_affinity"] = f"{len(os.sched_getaffinity(0))} of {os.cpu_count()}"
     for name in _LIBRARIES:
         if version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"):
             settings[name] = str(version)

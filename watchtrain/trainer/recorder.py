@@ -96,6 +96,7 @@ class Recorder:
             if phase.name not in STEP_PARTS:
                 self._settle(now)
                 self._phases.append(phase)
+                self._slots[BATCHES] = 0.0
                 self._announce(now)
         return phase
 
@@ -149,12 +150,12 @@ class Recorder:
         return now - began
 
     def disown(self, seconds: float, wait_seconds: float) -> None:
-        """Take time that has just passed out of the current step."""
+        """Count time that has just passed as validation, not as part of the current step."""
         now = self.outbox.now()
         seconds = min(seconds, now - self._began)
         self._began += seconds
         self._wait = max(self._wait - wait_seconds, 0.0)
-        self._write_phase(tables.BETWEEN_EPOCHS, now, seconds)
+        self._write_phase(tables.VALIDATION, now, seconds)
 
     def close(self, seconds: float) -> None:
         """Record what is under way, wait that long at most for values on devices, and take no more."""
@@ -194,6 +195,7 @@ class Recorder:
             self._average = Average(self.metrics, prefix, self.step_time, self.number)
         self._average.add(values)
         self._slots[PROGRESS_TIME], phase.batch_unused = now, False
+        self._slots[BATCHES] += not phase.of_pass
         if phase.by_hand:
             self.leave(phase)
 

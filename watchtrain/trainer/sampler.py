@@ -49,7 +49,7 @@ class Sampler:
         for frame in frames.outward(_top_frame(thread)):
             role = self._roles.get(frame.f_code)
             if role is None:
-                role = self._learn(frame.f_code)
+                role = self._learn(frame)
             if leaf is None and role != _OURS:
                 leaf = frame
             if role == _OWN:
@@ -85,11 +85,12 @@ class Sampler:
             native or 0,
         )
 
-    def _learn(self, code: CodeType) -> int:
+    def _learn(self, frame: FrameType) -> int:
+        code = frame.f_code
         file, name = code.co_filename, code.co_name
         if frames.is_watchtrain(file):
             role = _OURS
-        elif frames.is_own(file) and not (file == "<string>" and name.startswith("__")):  # a dataclass's
+        elif frames.is_own(file) and (file != "<string>" or frame.f_globals.get("__name__") == "__main__"):
             role = _OWN
         elif file.endswith(_COMPILERS):
             role = _COMPILER

@@ -1,0 +1,224 @@
+"""`input-bound` and `oversubscribed`: too little CPU work is done in parallel, or too much."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from watchtrain.model import words
+from watchtrain.model.hot_lines import HotLine, hot_lines
+from watchtrain.model.rank import Rank
+from watchtrain.records import tables
+from watchtrain.records.findings import Finding
+from watchtrain.records.hardware import CudaDevice
+from watchtrain.records.lifecycle import Threads, WorkersUseGpu
+from watchtrain.records.observations import Loader
+from watchtrain.rules.rule import Context, Rule
+
+_WINDOW_ROWS = 30  # seconds, or steps where they are slower than that
+_LEAST_ROWS = 6
+_LEAST_SECONDS = 3.0
+_LEAST_GPU_SECONDS = 0.5
+_CLEARS_AT = 0.75  # of the threshold
+# Handing a batch over from a worker costs about this much, so below it workers cannot help.
+_LEAST_WAIT_SECONDS = 0.001
+_BUSY_SHARE = 0.6
+
+_CROWDED_RATIO = 2.0  # of threads and processes, to cores
+_CROWDED_SECONDS = 6.0
+
+
+class _Starvation(NamedTuple):
+    rank: Rank
+    share: float
+    since: float
+    step: int
+    wait_seconds: float  # a step
+    step_seconds: float
+    on_gpu: bool  # the share is the GPU's own idle time
+
+
+def check_input_bound(context: Context) -> Iterator[Finding]:
+    measured = [found for rank in context.ranks if (found := _starvation(rank))]
+    worst = max(measured, key=lambda found: found.share, default=None)
+    limit = context.thresholds.input_bound_share * (_CLEARS_AT if context.is_firing("input-bound") else 1)
+    if worst is None or worst.share < limit:
+        return
+    rank, loader = worst.rank, _training_loader(worst.rank)
+    line = _slow_line(rank, worst.since)
+    cause = _bottleneck(worst, loader)
+    whose = "of the GPU's time" if worst.on_gpu else "of the time"
+    message = f"{words.percent(worst.share)} {whose} goes to waiting for batches"
+    if line:
+        message += f", most of it in {line.label}" if line.call else f", most of it at {line.label}"
+    evidence = [
+        f"A step takes {words.duration(worst.step_seconds)}, and waits {words.duration(worst.wait_seconds)}."
+    ]
+    if cause:
+        evidence.append(_BOTTLENECKS[cause])
+    yield Finding(
+        "input-bound",
+        "warning" if worst.wait_seconds >= _LEAST_WAIT_SECONDS else "info",
+        message,
+        " ".join(_advice(context, worst, loader, cause)),
+        line.frame if line and line.frame.own else loader and loader.where,
+        tuple(evidence),
+        rank=rank.number if len(context.run.ranks) > 1 else None,
+        step=None if context.is_firing("input-bound") else worst.step,
+    )
+
+
+_BOTTLENECKS = {
+    "cpu": "Loading is bound by the CPU.",
+    "storage": "Loading waits for storage, not for the CPU.",
+    "waiting": "Loading hardly uses the CPU: it waits, as for storage or the network.",
+}
+
+
+def _starvation(rank: Rank) -> _Starvation | None:
+    pace = rank.history.pace.between(rank.started + rank.clock_shift)
+    if len(pace) <= _LEAST_ROWS:
+        return None
+    since = float(pace.time[max(len(pace) - _WINDOW_ROWS - 1, 0)])
+    rows = pace.between(since)
+    waits, seconds, steps = rows["wait_seconds"].copy(), rows["step_seconds"], rows["steps"]
+    # The wait for each epoch's first batch is a matter for `pauses`, unless epochs are a few batches.
+    epochs = rank.table(tables.EPOCHS).between(since)
+    starts = epochs["first_wait_seconds"] * (epochs["batches"] > 2)
+    holding = rows.time.searchsorted(epochs.time - epochs["seconds"] + starts)
+    inside = (holding < len(rows)) & (epochs.time - epochs["seconds"] + starts > since)
+    np.subtract.at(waits, holding[inside], starts[inside])
+    if not np.isfinite(waits).all() or seconds.sum() < _LEAST_SECONDS:
+        return None
+    # One long wait is a stall or a hiccup, and a share that the latest rows do not bear out is over.
+    usual = np.arange(len(rows)) != waits.argmax()
+    latest = slice(-max(len(rows) // 3, _LEAST_ROWS), None)
+    share = min(waits[usual].sum() / seconds[usual].sum(), 1.25 * waits[latest].sum() / seconds[latest].sum())
+    gpu_seconds = rank.tally("gpu_timed_seconds", since) or 0.0
+    on_gpu = gpu_seconds >= _LEAST_GPU_SECONDS
+    if on_gpu:
+        share = min((rank.tally("gpu_wait_seconds", since) or 0.0) / gpu_seconds, 1.0)
+    step_seconds = float(seconds[usual].sum() / steps[usual].sum())
+    first_step = int(rows["step"][0] - steps[0] + 1)
+    return _Starvation(
+        rank, float(share), since, first_step, float(share) * step_seconds, step_seconds, on_gpu
+    )
+
+
+def _training_loader(rank: Rank) -> Loader | None:
+    loaders = [
+        loader for loader in rank.facts(Loader) if loader.phase not in (tables.VALIDATION, tables.TEST)
+    ]
+    return max(
+        loaders, key=lambda loader: (loader.phase == tables.TRAINING, loader.batches or 0), default=None
+    )
+
+
+def _slow_line(rank: Rank, since: float) -> HotLine | None:
+    """In the workers if the trainer only waits for them."""
+    here = hot_lines(rank, since, only=lambda site: site.fetching and site.phase == tables.TRAINING)
+    there = hot_lines(rank, since, worker=True)
+    waits_for_workers = sum(line.seconds for line in there) > sum(line.seconds for line in here) / 2
+    return next(iter(there if waits_for_workers else here), None)
+
+
+def _bottleneck(starved: _Starvation, loader: Loader | None) -> str | None:
+    usage = starved.rank.table(tables.PROCESSES).between(starved.since)
+    workers = loader.num_workers if loader else 0
+    cores = usage.mean("worker_cpu_cores" if workers else "cpu_cores")
+    if cores is None:
+        return None
+    wanting = cores + (usage.mean("queued_cores") or 0.0)
+    busy = wanting / workers if workers else (wanting - (1 - starved.share)) / starved.share
+    if busy >= _BUSY_SHARE:
+        return "cpu"
+    reading = (usage.mean("storage_cores") or 0.0) > 0.2 or (usage.mean("read_bytes_per_second") or 0.0) > 1e6
+    return "storage" if reading else "waiting"
+
+
+def _cores(context: Context) -> float | None:
+    return context.host.table(tables.HOST).last("cpu_limit_cores")
+
+
+def _advice(
+    context: Context, starved: _Starvation, loader: Loader | None, cause: str | None
+) -> Iterator[str]:
+    rank = starved.rank
+    if starved.wait_seconds < _LEAST_WAIT_SECONDS:
+        yield "Batches are too cheap for workers to help: use larger ones, or slice them from one tensor."
+        return
+    if loader is None:
+        yield "Prepare batches ahead of the loop, as a DataLoader with num_workers above 0 does."
+    else:
+        yield _worker_advice(context, starved, loader, cause)
+    if cause == "storage":
+        yield "Copy the data to the node's own disk, or pack small files into shards."
+    if rank.fact(WorkersUseGpu):
+        yield "The workers use the GPU themselves: return CPU tensors, and move them in the loop."
+    elif loader and not loader.pin_memory and rank.facts(CudaDevice):
+        yield "Set pin_memory=True, and copy with non_blocking=True."
+    epochs = rank.table(tables.EPOCHS).between(starved.since)
+    restarts = epochs.total("first_wait_seconds") > 0.1 * epochs.total("seconds")
+    if loader and loader.num_workers and not loader.persistent_workers and restarts:
+        yield "Set persistent_workers=True: each epoch waits for new workers."
+
+
+def _worker_advice(context: Context, starved: _Starvation, loader: Loader, cause: str | None) -> str:
+    now, has = loader.num_workers, f"The loader has num_workers={loader.num_workers}"
+    loading = now * starved.step_seconds if now else starved.wait_seconds
+    enough = max(math.ceil(loading / max(starved.step_seconds - starved.wait_seconds, 1e-9)), now + 1)
+    cores = _cores(context)
+    if cores is None or cause in ("storage", "waiting"):
+        # Workers that wait need no core, but each costs memory.
+        return f"{has}: try num_workers={min(enough, max(2 * now, 8))}, so that more loads overlap."
+    own_cores = cores / len(context.ranks)
+    # Where loading dwarfs the step, the trainer hardly needs its core.
+    room = math.floor(own_cores - (1 - starved.share) + 0.5) if own_cores >= 1.5 else 0
+    if room > now:
+        return f"{has}, and {words.counted(own_cores, 'core')} to use: try num_workers={min(enough, room)}."
+    settings = (starved.rank.trainer and starved.rank.trainer.settings) or {}
+    allowed, _, present = settings.get("cpu_affinity", "").partition(" of ")
+    more = "ask for more cores"
+    if allowed != present and round(cores) <= 2:
+        more = f"widen the CPU affinity, now {allowed} of {present} cores (--cpus-per-task, taskset, OMP_PROC_BIND)"
+    return (
+        f"{has} on {words.counted(own_cores, 'core')}, so more workers cannot help: "
+        f"make that line cheaper, do it once and cache it, or {more}."
+    )
+
+
+def check_oversubscribed(context: Context) -> Iterator[Finding]:
+    cores, since = _cores(context), context.now - _CROWDED_SECONDS
+    usages = [rank.table(tables.PROCESSES).between(since) for rank in context.ranks]
+    training = all(rank.history.pace.between(since - _CROWDED_SECONDS) for rank in context.ranks)
+    if not cores or not training or min(map(len, usages)) < _CROWDED_SECONDS - 2:
+        return
+    queued = sum(float(np.median(np.nan_to_num(usage["queued_cores"]))) for usage in usages)
+    used = sum((usage.mean("cpu_cores") or 0.0) + (usage.mean("worker_cpu_cores") or 0.0) for usage in usages)
+    loaders = [loader for rank in context.ranks if (loader := _training_loader(rank))]
+    workers = sum(loader.num_workers for loader in loaders)
+    threads = sum(fact.torch_threads for rank in context.ranks for fact in rank.facts(Threads))
+    # Threads that are set up but sleep do no harm, and a queue behind other people's jobs is not this one's doing.
+    crowded = queued >= cores * (_CLEARS_AT if context.is_firing("oversubscribed") else 1)
+    if not crowded or used < _BUSY_SHARE * cores or max(workers, threads) < _CROWDED_RATIO * cores:
+        return
+    fair = max(math.floor(cores / len(context.ranks)), 1)
+    by_workers = workers >= threads
+    crowd = words.counted(workers, "loader worker") if by_workers else words.counted(threads, "torch thread")
+    yield Finding(
+        "oversubscribed",
+        "warning",
+        f"{crowd} compete for {words.counted(cores, 'core')}",
+        f"Try num_workers={fair}, or ask for more cores."
+        if by_workers
+        else f"Call torch.set_num_threads({fair}), or set OMP_NUM_THREADS={fair}.",
+        loaders[0].where if by_workers else None,
+        (f"On average {queued:.1f} threads are ready to run and wait for a core.",),
+    )
+
+
+RULES = (
+    Rule("input-bound", check_input_bound, every_seconds=1.0),
+    Rule("oversubscribed", check_oversubscribed, fire_after_seconds=1.5, clear_after_seconds=15.0),
+)
