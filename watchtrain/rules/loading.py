@@ -181,7 +181,7 @@ def _worker_advice(context: Context, starved: _Starvation, loader: Loader, cause
     allowed, _, present = settings.get("cpu_affinity", "").partition(" of ")
     more = "ask for more cores"
     if allowed != present and round(cores) <= 2:
-        more = f"widen the CPU affinity, now {allowed} of {present} cores (--cpus-per-task, taskset, OMP_PROC_BIND)"
+        more = f"widen the CPU affinity, now {allowed} of {present} cores (--cpus-per-task, taskset)"
     return (
         f"{has} on {words.counted(own_cores, 'core')}, so more workers cannot help: "
         f"make that line cheaper, do it once and cache it, or {more}."
@@ -199,7 +199,7 @@ def check_oversubscribed(context: Context) -> Iterator[Finding]:
     loaders = [loader for rank in context.ranks if (loader := _training_loader(rank))]
     workers = sum(loader.num_workers for loader in loaders)
     threads = sum(fact.torch_threads for rank in context.ranks for fact in rank.facts(Threads))
-    # Threads that are set up but sleep do no harm, and a queue behind other people's jobs is not this one's doing.
+    # Threads that sleep do no harm, and a queue behind other people's jobs is not this one's doing.
     crowded = queued >= cores * (_CLEARS_AT if context.is_firing("oversubscribed") else 1)
     if not crowded or used < _BUSY_SHARE * cores or max(workers, threads) < _CROWDED_RATIO * cores:
         return

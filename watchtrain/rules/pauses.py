@@ -34,11 +34,13 @@ _ADVICE = {
 # Lines that nobody marked with a phase are known by what they call, or the function they are in.
 _LINES = {
     _CHECKPOINTS: re.compile(
-        r"\b(torch\.save|save_pretrained|save_file|save_state|pickle\.dump|save_\w*(ckpt|checkpoint|model))\b"
+        r"\b(torch\.save|save_pretrained|save_file|save_state|pickle\.dump"
+        r"|save_\w*(ckpt|checkpoint|model))\b"
     ),
     _LOGGING: re.compile(
-        r"\b(logger\.|Logger\.|logging\.|wandb\.|mlflow\.|SummaryWriter\.|add_(scalars?|images?|histogram|figure)\b|savefig|plt\."
-        r"|save_image|print\(|tqdm\.(set_|refresh|update|write)|to_csv|json\.dump\b|log_(metrics|step|images?|stats)\b)"
+        r"\b(logger\.|Logger\.|logging\.|wandb\.|mlflow\.|SummaryWriter\.|savefig|plt\.|save_image|print\("
+        r"|add_(scalars?|images?|histogram|figure)\b|tqdm\.(set_|refresh|update|write)"
+        r"|to_csv|json\.dump\b|log_(metrics|step|images?|stats)\b)"
     ),
     _GARBAGE: re.compile(r"\b(gc\.collect|empty_cache)\b"),
 }
@@ -78,7 +80,7 @@ def check(context: Context) -> Iterator[Finding]:
 
 
 def _recurring(rank: Rank, table_name: str, label: str, column: str) -> tuple[float, float, float] | None:
-    """The share of the time, the mean length, and since when. The first one, often the slowest, is left out."""
+    """The share of the time, the mean length, and since when. The first, often the slowest, is left out."""
     table = rank.table(table_name, label).between(rank.started)
     if len(table) < _LEAST_TIMES:
         return None

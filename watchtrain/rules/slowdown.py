@@ -65,10 +65,11 @@ def check(context: Context) -> Iterator[Finding]:
             f"{', most' if waits else ': the time grew most'} at {line.frame.short_place}" if line else ""
         )
         advice = (
-            f"Look at what changed at step {rise.onset_step:,}: a schedule, a new branch, other data, or the storage."
+            f"See what changed at step {rise.onset_step:,}: a schedule, a branch, the data or the storage."
             if rise.sudden
-            else "Look for something that grows with each step and is worked through again: a list, a tensor, a graph."
+            else "Look for a list, tensor or graph that grows with each step and is worked through again."
         )
+    manner = "at once" if rise.sudden else "by degrees"
     brief = contended and rise.now[1] - rise.onset_time < _CONTENDED_SECONDS
     yield Finding(
         "slowdown",
@@ -76,9 +77,7 @@ def check(context: Context) -> Iterator[Finding]:
         message,
         advice,
         line.frame if line and line.frame.own and not contended else None,
-        (
-            f"They took {words.duration(rise.before_seconds)}, and rose {'at once' if rise.sudden else 'by degrees'}.",
-        ),
+        (f"They took {words.duration(rise.before_seconds)}, and rose {manner}.",),
         step=rise.onset_step,
         time=rise.onset_time,
     )

@@ -176,9 +176,7 @@ def _advice(culprit: Stack | None) -> str:
 def _advice_for_ranks(odd: Rank) -> str | None:
     pulse = odd.pulse
     if odd.state == "finished" or (pulse and pulse.phase == tables.BETWEEN_EPOCHS):
-        return (
-            "It has left the loop that the others are still in: give every rank as many batches, or use Join."
-        )
+        return "It left the loop before the others: give every rank as many batches, or use DDP's join()."
     if odd.state != "running" or silent_seconds(odd):
         return f"The other ranks wait for it in vain: check {odd.host.name}, and end the job."
     return None
