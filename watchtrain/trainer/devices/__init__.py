@@ -1,31 +1,138 @@
-"""Readings from accelerators, taken without a sync. Every call comes from the training thread."""
+"""Readings from accelerators, taken without a sync.
 
+CUDA is called only on the training thread, since a query from another one can abort a graph's
+capture, and only for cards on which torch already holds memory, so that no context is created.
+"""
+
+import contextlib
+import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
+from watchtrain.trainer.devices.allocator import Allocator
+from watchtrain.trainer.devices.starvation import FetchTimer
+from watchtrain.trainer.devices.values import CudaValues, Deliver, PromisedValues
 from watchtrain.trainer.outbox import Outbox
+
+_CLOSING_POLL_SECONDS = 0.001
 
 
 class Devices:
     def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
         self.active = False  # while True, the recorder tells it of every fetch
+        self._outbox = outbox
+        self._thread = threading.get_ident()
+        self._cuda: Any = None  # torch's module, once the script has started CUDA
+        self._allocator: Allocator | None = None
+        self._timer: FetchTimer | None = None
+        self._cuda_values: dict[int, CudaValues] = {}  # by card
+        self._promised = PromisedValues()
 
     def holds(self, value: Any) -> bool:
         """Whether reading this value now could make the host wait for a device."""
-        return getattr(value, "is_cpu", True) is False
+        on_cpu = getattr(value, "is_cpu", None)
+        if on_cpu is not None:
+            return on_cpu is False
+        kind, place = type(value), getattr(value, "device", None)
+        jax, cupy = hasattr(kind, "copy_to_host_async"), hasattr(kind, "__cuda_array_interface__")
+        return jax or cupy or (isinstance(place, str) and "GPU" in place)  # as TensorFlow names it
 
-    def read_later(self, value: Any, deliver: Callable[[float], None]) -> None:
-        raise TypeError("it lies on a device that cannot be read")
+    def read_later(self, value: Any, deliver: Deliver) -> None:
+        """Raises, with the reason, if that cannot be done."""
+        if threading.get_ident() != self._thread:
+            raise ValueError("it lies on a device, which only the thread that makes the steps may read")
+        if getattr(value, "is_cuda", False):
+            self._read_from_cuda(sys.modules["torch"], value, deliver)
+        elif getattr(value, "is_mps", False):
+            self._promised.add_mps(sys.modules["torch"], value, deliver)
+        elif hasattr(value, "copy_to_host_async"):
+            self._promised.add_jax(value, deliver)
+        else:
+            place = getattr(value, "device", "a device")
+            raise TypeError(f"it lies on {place}, where reading it would hold up training; pass a number")
 
     def poll(self, now: float) -> None:
         """Called at a step, a log or a fetch, at most about ten times a second."""
+        self._thread = threading.get_ident()
+        self._promised.collect()
+        allocator = self._started_allocator()
+        if allocator is None or self._cuda.is_current_stream_capturing():
+            return
+        allocator.poll(now)
+        for values in self._cuda_values.values():
+            values.collect()
+        if self._timer is None and allocator.cards:
+            current = self._cuda.current_device()
+            index = current if current in allocator.cards else min(allocator.cards)
+            self._timer = FetchTimer(self._cuda, index, self._outbox)
+        if self._timer:
+            self._timer.poll(now)
+            self.active = self._timer.in_burst
 
     def fetch_began(self) -> None:
         """The training loop starts to wait for a batch."""
+        self._time(FetchTimer.fetch_began)
 
     def fetch_ended(self) -> None:
         """The batch has come."""
+        self._time(FetchTimer.fetch_ended)
+
+    def phase_changed(self) -> None:
+        """May be called from any thread."""
+        if self._timer:
+            self._timer.break_off()
 
     def close(self, seconds: float) -> None:
         """Deliver what becomes ready within that time. May be called from any thread."""
+        self.active = False
+        if threading.get_ident() != self._thread and self._thread in sys._current_frames():
+            return
+        queues: list[CudaValues | PromisedValues] = [self._promised, *self._cuda_values.values()]
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(RuntimeError):  # after a fault on the card, which the script has met too
+            if allocator := self._started_allocator():
+                if self._cuda.is_current_stream_capturing():
+                    return
+                allocator.read(self._outbox.now(), search=True)
+            while True:
+                for queue in queues:
+                    queue.collect()
+                if time.monotonic() >= deadline or not any(queue.waiting for queue in queues):
+                    break
+                time.sleep(_CLOSING_POLL_SECONDS)
+            if self._timer:
+                self._timer.collect()
+
+    def _started_allocator(self) -> Allocator | None:
+        if self._allocator is None:
+            cuda: Any = sys.modules.get("torch.cuda")
+            if hasattr(cuda, "is_initialized") and cuda.is_initialized():
+                self._cuda, self._allocator = cuda, Allocator(cuda, self._outbox)
+        return self._allocator
+
+    def _read_from_cuda(self, torch: Any, tensor: Any, deliver: Deliver) -> None:
+        if torch.cuda.is_current_stream_capturing():
+            raise ValueError("it was logged while a CUDA graph was captured, when it has no value yet")
+        if placements := getattr(tensor, "placements", None):  # a DTensor
+            if not all(placement.is_replicate() for placement in placements):
+                raise ValueError("it is spread over several ranks; pass its full_tensor()")
+            tensor = tensor.detach().to_local()
+        index = tensor.get_device()
+        if index not in self._cuda_values:
+            self._cuda_values[index] = CudaValues(torch, index)
+        self._cuda_values[index].add(tensor, deliver)
+
+    def _time(self, mark: Callable[[FetchTimer], None]) -> None:
+        timer = self._timer
+        if timer is None:
+            return
+        try:
+            if self._cuda.is_current_stream_capturing():
+                timer.break_off()
+            else:
+                mark(timer)
+            self.active = timer.in_burst
+        except RuntimeError:  # the card has failed, as the script's next call will tell it
+            self.active = False
