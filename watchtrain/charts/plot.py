@@ -19,6 +19,7 @@ NanMeaning = Literal["value", "unknown", "absent"]
 
 _GUTTER_COLUMNS = 7  # the same for most charts, so that their crosshairs line up
 _COLUMNS_FOR_A_POINT = 5
+_ROOM_TO_GROW = 0.15
 
 
 class Line(NamedTuple):
@@ -95,8 +96,14 @@ def _scale(buckets: list[Buckets], picture: Picture, earlier: Scale | None) -> S
     if bounds is None:
         return None
     low, high = bounds[0], max(bounds[1], picture.reach or bounds[1])
-    if earlier and (earlier.rows, earlier.log) == (picture.height, picture.log) and earlier.suits(low, high):
-        return earlier
+    if earlier and (earlier.rows, earlier.log) == (picture.height, picture.log):
+        if earlier.suits(low, high):
+            return earlier
+        if not (picture.log or picture.reach):
+            # Values that have outgrown one scale are likely to go on that way.
+            room = (high - low) * _ROOM_TO_GROW
+            low = max(low - room * (low < earlier.low), min(low, 0.0))
+            high += room * (high > earlier.high)
     return (log_scale if picture.log else linear_scale)(low, high, picture.height, unit)
 
 

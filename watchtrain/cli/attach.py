@@ -34,6 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise RunError(f"at most {_MOST_RUNS} runs can be overlaid, not {len(arguments.runs)}")
     # The charts do no linear algebra, and a pool of threads for it costs start-up time on a large node.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ESCDELAY", "25")  # milliseconds; read by Textual as it is imported
     gc.disable()  # imports make many objects and no garbage
 
     from watchtrain.runs.sources import open_feed

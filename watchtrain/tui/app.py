@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from typing import ClassVar, get_args
 
@@ -11,6 +12,7 @@ from textual.binding import Binding, BindingType
 
 from watchtrain.tui.canvas import Canvas
 from watchtrain.tui.dashboard import Dashboard
+from watchtrain.tui.driver import PromptDriver
 from watchtrain.tui.glyphs import Glyphs, restricted
 from watchtrain.tui.pages.page import Mouse
 from watchtrain.tui.palettes import Palette
@@ -22,6 +24,9 @@ _FRAME_SECONDS = 0.09
 _DRAWING_SHARE = 0.05
 _LONGEST_WAIT_SECONDS = 1.1  # ages and messages change without news
 _CATCH_UP_SECONDS = 0.5
+# What news may send over a remote login before pictures wait their turn. Figures and keys never wait.
+_REMOTE_BYTES_PER_SECOND = 1200
+_LONGEST_BACKLOG_SECONDS = 10.0
 
 
 class DashboardApp(App[None]):
@@ -30,12 +35,13 @@ class DashboardApp(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process")]
 
     def __init__(self, sources: list[Source], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
-        super().__init__(ansi_color=True)
+        super().__init__(driver_class=PromptDriver, ansi_color=True)
         self._light, self._glyphs = light, glyphs
         self._canvas = Canvas()
         self._events: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._rested_at = 0.0
+        self._rested_at = self._link_free_at = 0.0
+        self._remote_login = "SSH_CONNECTION" in os.environ
         self._dragged_from: int | None = None
         self._session = Session(sources, self._on_news, self.suspend)
         self._dashboard = Dashboard(self._session)
@@ -62,6 +68,7 @@ class DashboardApp(App[None]):
         self._act(action)
         # At once, as the next key may depend on what this one brings into view.
         self._draw()
+        self._link_free_at = 0.0
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         self._dragged_from = event.screen_x
@@ -125,9 +132,12 @@ class DashboardApp(App[None]):
         if self._timer:
             self._timer.cancel()
         self._timer, started, used = None, self._events.time(), time.thread_time()
+        self._session.viewport.link_is_busy = self._remote_login and started < self._link_free_at
         with RUNS_LOCK:
             grid = self._dashboard.draw(*self.size)
-        self._canvas.show(restricted(grid.cells, self._glyphs), self._palette)
+        sent = self._canvas.show(restricted(grid.cells, self._glyphs), self._palette)
+        backlog = max(self._link_free_at - started, 0) + sent / _REMOTE_BYTES_PER_SECOND
+        self._link_free_at = started + min(backlog, _LONGEST_BACKLOG_SECONDS)
         rest = (time.thread_time() - used) / _DRAWING_SHARE
         self._rested_at = started + min(max(_FRAME_SECONDS, rest), _LONGEST_WAIT_SECONDS)
         self._draw_by(started + (_CATCH_UP_SECONDS if self._dashboard.page.behind else _LONGEST_WAIT_SECONDS))

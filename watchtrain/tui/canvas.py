@@ -24,7 +24,8 @@ class Canvas(Widget):
         self._cells = Grid(0, 0).cells
         self._palette: Palette = "none"
 
-    def show(self, cells: Cells, palette: Palette) -> None:
+    def show(self, cells: Cells, palette: Palette) -> int:
+        """Returns the bytes that were sent as changes."""
         old, same_palette = self._cells, palette == self._palette
         self._cells, self._palette = cells, palette
         driver = self.app._driver
@@ -32,6 +33,8 @@ class Canvas(Widget):
             self.refresh()
         elif changes := patch(old, cells, palette):
             driver.write(changes)
+            return len(changes.encode())
+        return 0
 
     def render_lines(self, crop: Region) -> list[Strip]:
         return [self.render_line(y).crop_extend(crop.x, crop.right, None) for y in crop.line_range]

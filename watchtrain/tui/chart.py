@@ -20,7 +20,8 @@ from watchtrain.tui.viewport import Viewport, Window
 SMALLEST = Rect(0, 0, 18, 4)
 
 # Figures follow every step. A picture is drawn anew less often, and for at most this share of the time.
-_REDRAW_SECONDS = 0.5
+_REDRAW_SECONDS = 0.45
+_HELD_REDRAW_SECONDS = 5.0
 _REDRAW_SHARE = 0.005
 _ROWS_FOR_MARKS = 12  # a chart this high has a row for its marks
 
@@ -45,7 +46,7 @@ class Chart:
         self._marks: list[Marks] = []
         self._asked: Hashable = None
         self._content: Hashable = None
-        self._due = 0.0
+        self._drawn_at = self._rest_seconds = 0.0
 
     def x_at(self, column: int) -> float:
         return self.window.start + (column - self.field.x) / max(self.field.width - 1, 1) * self.window.span
@@ -92,12 +93,14 @@ class Chart:
         )
         asked = picture, axis, tuple((trace.shown.source, trace.label, trace.ink) for trace in panel.traces)
         content = tuple((len(trace.values), trace.values[-1:].tobytes()) for trace in panel.traces)
-        self.behind = content != self._content and started < self._due
+        rest = max(self._rest_seconds, _HELD_REDRAW_SECONDS if viewport.link_is_busy else _REDRAW_SECONDS)
+        self.behind = content != self._content and started < self._drawn_at + rest
         if self._plot is None or asked != self._asked or (content != self._content and not self.behind):
+            used = time.thread_time()
             earlier = self._plot.scale if self._plot and not viewport.zoomed and viewport.live else None
             self._plot = plot([trace.line(axis) for trace in panel.traces], picture, earlier)
             self._asked, self._content, self.behind = asked, content, False
-            self._due = started + max(_REDRAW_SECONDS, (time.monotonic() - started) / _REDRAW_SHARE)
+            self._drawn_at, self._rest_seconds = started, (time.thread_time() - used) / _REDRAW_SHARE
             self._axis = None
         marks = viewport.runs[0].marks(axis)
         if (

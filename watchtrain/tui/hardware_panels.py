@@ -105,7 +105,9 @@ def host_memory_panel(shown: ShownRun, host: Host) -> Panel:
 def cpu_panel(shown: ShownRun, host: Host) -> Panel:
     table = host.table(tables.HOST)
     limit = table.last("cpu_limit_cores")
-    return columns_panel("cpu", "CPU cores", shown, units.CORES, ("", table, "cpu_cores"), limit=limit)
+    panel = columns_panel("cpu", "CPU cores", shown, units.CORES, ("", table, "cpu_cores"), limit=limit)
+    panel.reach = panel.reach or 1.0
+    return panel
 
 
 def overlaid(panels: list[tuple[int, Panel]]) -> Panel:

@@ -62,5 +62,5 @@ def _figure(panel: Panel, trace: Trace, value: float, figure: str) -> tuple[str,
     if trace.nan != "value":
         return words.UNKNOWN if math.isnan(value) else figure, Ink.STRONG
     # Padded, or all that follows would jump about whenever the last digit is a zero.
-    padded = figure if trace is panel.traces[-1] else figure.ljust(_FIGURE_COLUMNS)
+    padded = figure if trace is panel.traces[-1] and not panel.alert else figure.ljust(_FIGURE_COLUMNS)
     return padded, Ink.STRONG if math.isfinite(value) else Ink.CRITICAL

@@ -21,7 +21,7 @@ def stretches(cells: Cells, places: Indices, width: int) -> Iterator[tuple[int, 
 
 
 def patch(old: Cells, new: Cells, palette: Palette) -> str:
-    """The grids have one shape."""
+    """The grids have one shape. The terminal's pen is plain before and after."""
     width, cells = new.shape[1], new.ravel()
     changed = old.ravel() != cells
     if not changed.any():
@@ -48,13 +48,14 @@ def patch(old: Cells, new: Cells, palette: Palette) -> str:
 @functools.cache
 def _change(palette: Palette, pen: int | None, look: int, blank: bool) -> str:
     attributes, color, background = _codes(palette, look)
-    had = ("?", "", "") if pen is None else _codes(palette, pen)
+    had = ("", "", "") if pen is None else _codes(palette, pen)
     if blank and background == had[2] and ("7" in attributes) == ("7" in had[0]):
         return ""
-    if attributes != had[0]:
-        codes = ["0", attributes, color, background]
+    if had[0] not in ("", attributes):
+        codes = ["22;27" if "7" in had[0] else "22", attributes]
     else:
-        codes = [color * (color != had[1]), background * (background != had[2])]
+        codes = [attributes * (attributes != had[0])]
+    codes += [color * (color != had[1]), background * (background != had[2])]
     return f"\x1b[{';'.join(filter(None, codes))}m" if any(codes) else ""
 
 

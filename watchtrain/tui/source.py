@@ -10,7 +10,9 @@ from watchtrain.runs.feed import Feed
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
 
-_POLL_SECONDS = 0.04
+_POLL_SECONDS = 0.05
+_QUIET_POLL_SECONDS = 0.1
+_QUIET_AFTER_SECONDS = 3.0  # without a step
 _ENDED_POLL_SECONDS = 0.5  # a requeued job may yet continue the run
 _LOOK_AGAIN_SECONDS = 0.3
 _CLOSE_SECONDS = 0.5
@@ -89,4 +91,8 @@ class Source:
             self.loaded = True
             self.on_news()
         lead = follower.run.lead
-        return _ENDED_POLL_SECONDS if lead and lead.state != "running" else _POLL_SECONDS
+        if lead and lead.state != "running":
+            return _ENDED_POLL_SECONDS
+        last_step = lead.history.steps.last("time") if lead else None
+        stepping = lead and last_step is not None and lead.now - last_step < _QUIET_AFTER_SECONDS
+        return _POLL_SECONDS if stepping else _QUIET_POLL_SECONDS

@@ -34,6 +34,7 @@ class Viewport:
         self.runs: list[ShownRun] = []
         self.prefers_time = False
         self.paused = False
+        self.link_is_busy = False  # pictures then wait longer for their newest values
         self.crosshair: Point | None = None
         self._zoom: Window | None = None
         self._whole_when_resumed = False
@@ -159,7 +160,7 @@ class Viewport:
             return extent
         if not (held and held.start == extent.start and held.span / 12 <= extent.span <= held.span):
             seconds = 1.0 if axis == "time" else timing.wall_seconds_per_step(self.runs[0].lead)
-            ahead = min(_ROOM_AHEAD_SECONDS / seconds, 2 * extent.span) if seconds else 0.0
+            ahead = min(_ROOM_AHEAD_SECONDS / seconds, 4 * extent.span) if seconds else 0.0
             end = extent.start + next(
                 round_sizes(max(extent.span * 1.04, extent.span + ahead, 10), _ROUND_ENDS)
             )

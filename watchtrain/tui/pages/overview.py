@@ -103,8 +103,7 @@ def _host_line(shown: ShownRun) -> Line:
     host = shown.lead.host
     if not hardware.own_cards(shown, host):
         trouble = host.fact(GpuTrouble)
-        reason = trouble.reason if trouble and trouble.reason else ""
-        return [(reason if "GPU" in reason else f"No GPU: {reason or 'this run uses none'}", Ink.MUTED)]
+        return [(f"GPU: {(trouble and trouble.reason) or 'this run uses none'}", Ink.MUTED)]
     table = host.table(tables.HOST)
     memory = f"{words.size(table.last('memory_bytes'))} of {words.size(table.last('memory_limit_bytes'))}"
     cores = [
