@@ -13,8 +13,21 @@ _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|[^\W\dA-Za-z_]+")
-_MAIN_LOSSES = ("loss", "total loss", "loss total", "loss step", "batch loss", "loss batch", "loss epoch")
-_NOT_LOSSES = frozenset(("scale", "scaler", "weight", "coef", "best", "min", "lambda"))
+_MAIN_LOSSES = (
+    *("loss", "total loss", "loss total", "loss step", "step loss", "batch loss", "loss batch"),
+    *("iter loss", "loss iter", "lm loss", "loss epoch", "epoch loss", "avg loss", "loss avg", "mean loss"),
+    *("loss mean", "running loss", "losses", "metrics loss", "losses loss"),
+)
+_NOT_LOSSES = {
+    *("scale", "scaler", "scaling", "weight", "weights", "coef", "coeff", "lambda"),
+    *("best", "min", "max", "std", "var", "time", "count"),
+}
+_SCORES = {"acc", "accuracy", "acc1", "top1", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu"}
+_MOVING_TARGETS = {
+    *("gan", "adv", "adversarial", "disc", "discriminator", "generator", "dloss", "gloss", "fake"),
+    *("reward", "rewards", "rew", "return", "returns", "episode", "episodes", "episodic"),
+    *("rollout", "epsilon", "policy", "actor", "critic", "td", "q"),
+}
 
 
 class Meaning(NamedTuple):
@@ -30,18 +43,42 @@ def meaning(name: str) -> Meaning:
     return Meaning(split, tuple(word for word in words if word not in _SPLITS))
 
 
+@functools.lru_cache(maxsize=16_384)
 def is_loss(name: str) -> bool:
     words = meaning(name).words
-    return ("loss" in words or "losses" in words) and _NOT_LOSSES.isdisjoint(words)
+    return any(word.endswith(("loss", "losses")) for word in words) and _NOT_LOSSES.isdisjoint(words)
 
 
+@functools.lru_cache(maxsize=16_384)
 def is_learning_rate(name: str) -> bool:
     words = meaning(name).words
-    return "lr" in words or ("learning" in words and "rate" in words)
+    named = any(word.rstrip("0123456789") == "lr" for word in words) or {"learning", "rate"} <= set(words)
+    return named and not is_loss(name) and {"momentum", "decay"}.isdisjoint(words)
 
 
+def is_gradient_norm(name: str) -> bool:
+    words = meaning(name).words
+    return words in (("gnorm",), ("gradnorm",)) or ("norm" in words and words[0].startswith("grad"))
+
+
+def is_validation_score(name: str) -> bool:
+    """Such as an accuracy: higher is better."""
+    split, words = meaning(name)
+    return split in ("validation", "test") and not _SCORES.isdisjoint(words) and not is_loss(name)
+
+
+@functools.lru_cache(maxsize=16_384)
+def suggests_moving_target(name: str) -> bool:
+    """Whether the name belongs to a GAN or to reinforcement learning, whose losses need not fall."""
+    words = set(meaning(name).words)
+    player = not words.isdisjoint(("d", "g", "gen")) and (is_loss(name) or len(name) <= 4)
+    return player or not words.isdisjoint(_MOVING_TARGETS)
+
+
+@functools.lru_cache(maxsize=16_384)
 def matters_to_rules(name: str) -> bool:
-    return is_loss(name) or is_learning_rate(name) or meaning(name).split == "validation"
+    tests = is_loss, is_learning_rate, is_gradient_norm, is_validation_score, suggests_moving_target
+    return any(test(name) for test in tests)
 
 
 def training_losses(names: Iterable[str]) -> list[str]:

@@ -1,0 +1,27 @@
+import pytest
+
+from watchtrain.model import names
+
+
+@pytest.mark.parametrize(
+    "name", ["val_loss", "val/loss", "eval_loss", "Loss/valid", "validLoss", "test loss"]
+)
+def test_validation_losses_in_their_usual_spellings(name):
+    assert names.validation_losses(["loss", "best_val_loss", name, "val_acc"]) == [name]
+
+
+def test_the_whole_loss_comes_before_its_parts():
+    metrics = ["loss_cls", "loss_scale", "total_loss", "val_loss"]
+    assert names.training_losses(metrics) == ["total_loss", "loss_cls"]
+    assert names.main_loss(metrics) == "total_loss"
+    assert names.main_loss(["box_loss", "cls_loss"]) is None
+
+
+def test_learning_rates():
+    metrics = ["lr", "lr-Adam/pg1", "train/learning_rate", "x/lr0", "lr-SGD-momentum", "color"]
+    assert list(filter(names.is_learning_rate, metrics)) == metrics[:4]
+
+
+def test_signs_of_a_gan_or_of_reinforcement_learning():
+    metrics = ["D_A", "loss_G", "rollout/ep_rew_mean", "critic_loss", "eval_g0_loss", "d_model", "loss"]
+    assert list(filter(names.suggests_moving_target, metrics)) == metrics[:4]

@@ -1,0 +1,14 @@
+"""Rules that read the loss curves. They count steps, never seconds, as a curve may arrive all at once."""
+
+from watchtrain.rules.learning.divergence import divergence
+from watchtrain.rules.learning.non_finite import non_finite
+from watchtrain.rules.learning.not_learning import not_learning
+from watchtrain.rules.learning.overfitting import overfitting
+from watchtrain.rules.rule import Rule
+
+RULES: tuple[Rule, ...] = (
+    Rule("non-finite", non_finite, "run", clear_after_seconds=0.0, every_seconds=1.0),
+    Rule("divergence", divergence, "run", clear_after_seconds=0.0),
+    Rule("not-learning", not_learning, "run", clear_after_seconds=0.0),
+    Rule("overfitting", overfitting, "run", clear_after_seconds=0.0),
+)

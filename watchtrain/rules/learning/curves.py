@@ -1,0 +1,117 @@
+"""The curves that the learning rules read, and robust statistics on them."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from watchtrain.model import names
+from watchtrain.model.history import EMPTY_CURVE, Curve
+from watchtrain.records import tables
+from watchtrain.records.decoder import Floats
+from watchtrain.records.observations import Loader
+from watchtrain.rules.rule import Context
+
+# Squares and sums of such values stay finite.
+_LARGEST = 1e100
+_MOST_RANKS_SEARCHED = 8
+_MOST_CURVES_OF_A_KIND = 8
+
+
+class Roles(NamedTuple):
+    """Metric names by what they mean, the main one first."""
+
+    training: list[str]
+    validation: list[str]
+    rates: list[str]
+    scores: list[str]
+    moving_target: bool
+
+
+class Curves:
+    """Finite values only, without the steps that a resume did again."""
+
+    def __init__(self, context: Context) -> None:
+        # A pipeline computes its loss on the last rank.
+        self._ranks = context.ranks[:_MOST_RANKS_SEARCHED] + context.ranks[_MOST_RANKS_SEARCHED:][-1:]
+        self.roles = _roles(tuple({name: None for rank in self._ranks for name in rank.history.metrics}))
+        self.loss_name = self.roles.training[0] if self.roles.training else ""
+
+    def __getitem__(self, name: str) -> Curve:
+        holder = next((rank for rank in self._ranks if name in rank.history), None)
+        curve = holder.history.lineage(name) if holder else EMPTY_CURVE
+        if (np.abs(curve.values) < _LARGEST).all():
+            return curve
+        steps, times, values = select(curve, np.isfinite(curve.values))
+        return Curve(steps, times, values.clip(-_LARGEST, _LARGEST))
+
+    def validations(self, name: str) -> Curve:
+        """One value for each pass, also where a script repeats the latest at every step."""
+        curve = self[name]
+        return select(curve, np.diff(curve.values, prepend=np.nan) != 0)
+
+    @property
+    def moving_target(self) -> bool:
+        """A GAN or reinforcement learning, where a loss that stays level or rises says nothing."""
+        return self.roles.moving_target
+
+    @property
+    def supervised(self) -> bool:
+        """There is a sign of a fixed data set, on which the loss is meant to fall."""
+        return not self.moving_target and bool(self.roles.validation or self._ranks[0].facts(Loader))
+
+    @property
+    def epoch_steps(self) -> float:
+        """The length of a pass over the data, or 0 if that is unknown."""
+        rank = self._ranks[0]
+        lengths = [loader.batches or 0 for loader in rank.facts(Loader) if loader.phase == tables.TRAINING]
+        return max([rank.table(tables.EPOCHS).last("batches") or 0, *lengths])
+
+    def is_by_epoch(self, loss: Curve) -> bool:
+        """Whether each value stands for a whole epoch, as it does if validation keeps pace with it."""
+        if not self.roles.validation:
+            return False
+        return 4 * len(self.validations(self.roles.validation[0]).values) >= 3 * len(loss.values)
+
+
+@functools.lru_cache(maxsize=8)
+def _roles(metrics: tuple[str, ...]) -> Roles:
+    kinds = (
+        names.training_losses(metrics),
+        names.validation_losses(metrics),
+        list(filter(names.is_learning_rate, metrics)),
+        list(filter(names.is_validation_score, metrics)),
+    )
+    training, validation, rates, scores = (found[:_MOST_CURVES_OF_A_KIND] for found in kinds)
+    return Roles(training, validation, rates, scores, any(map(names.suggests_moving_target, metrics)))
+
+
+def select(curve: Curve, which: slice | NDArray[np.bool_]) -> Curve:
+    return Curve(curve.steps[which], curve.times[which], curve.values[which])
+
+
+def median(values: Floats) -> float:
+    """Several times quicker than NumPy's own on short arrays."""
+    ordered = np.sort(values)
+    return float(ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
+def block_medians(values: Floats, size: int) -> Floats:
+    """The last block ends at the last value; values left over at the start are dropped."""
+    blocks = np.sort(values[len(values) % size :].reshape(-1, size))
+    return (blocks[:, size // 2] + blocks[:, (size - 1) // 2]) / 2
+
+
+def scatter(values: Floats, lag: int = 1) -> float:
+    """The standard deviation of the noise, which neither a trend nor a few spikes inflate."""
+    bends = values[2 * lag :] - 2 * values[lag:-lag] + values[: -2 * lag]
+    return median(np.abs(bends)) / (0.6745 * math.sqrt(6)) if len(bends) else 0.0
+
+
+def fall(values: Floats) -> tuple[float, float]:
+    """How far the last third's mean lies below the first third's, and the standard error of that."""
+    third = max(len(values) // 3, 1)
+    first, last = values[:third], values[-third:]
+    return float(first.mean() - last.mean()), math.sqrt((first.var() + last.var()) / third)

@@ -1,0 +1,154 @@
+"""`non-finite`: a loss is NaN or infinite."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from watchtrain.model import names, words
+from watchtrain.model.history import Curve, NonFinite
+from watchtrain.model.rank import Rank
+from watchtrain.records.findings import Finding
+from watchtrain.rules.rule import Context
+
+_LASTING_VALUES = 3
+_RECOVERY_STEPS = 20
+# A GradScaler halves its scale at each overflow, and finds one that works well within this many steps.
+_OVERFLOW_STEPS = 50
+_MOST_RANKS_READ = 16
+
+
+class _Case(NamedTuple):
+    rank: Rank
+    name: str
+    curve: Curve
+    onset: int  # the first bad step
+    value: float
+    streak: int  # how many of the latest values are bad
+    over: bool
+
+
+def non_finite(context: Context) -> Iterator[Finding]:
+    suspects = sorted(
+        (min(seen.first_step for seen in watched.values()), rank.number, rank, watched)
+        for rank in context.ranks
+        if rank.history.non_finite and (watched := _watched(rank))
+    )
+    cases = [
+        case
+        for *_, rank, watched in suspects[:_MOST_RANKS_READ]
+        for name, seen in watched.items()
+        if (case := _case(context, rank, name, seen))
+    ]
+    if cases:
+        first = min(cases, key=lambda case: (case.over, not _is_training_loss(case.name), case.onset))
+        yield _finding(context, first, [number for _, number, *_ in suspects])
+
+
+def _watched(rank: Rank) -> dict[str, NonFinite]:
+    """Other metrics are often undefined by design, and so is a part of a loss whose total is finite."""
+    history = rank.history
+    found = {
+        name: seen
+        for name, seen in history.non_finite.items()
+        if names.is_loss(name) or names.is_gradient_norm(name)
+    }
+    if any(_is_training_loss(name) and not names.is_whole_loss(name) for name in found) and names.main_loss(
+        history.metrics
+    ):
+        return {
+            name: seen
+            for name, seen in found.items()
+            if names.is_whole_loss(name) or not _is_training_loss(name)
+        }
+    return found
+
+
+def _is_training_loss(name: str) -> bool:
+    return names.is_loss(name) and names.meaning(name).split in (None, "train")
+
+
+def _case(context: Context, rank: Rank, name: str, seen: NonFinite) -> _Case | None:
+    curve = rank.history.lineage(name)
+    finite = np.isfinite(curve.values)
+    if not len(finite):
+        return None
+    streak = int(finite[::-1].argmax()) if finite.any() else len(finite)
+    bad = np.flatnonzero(~finite)
+    # The first bad step since values were last finite for a good while.
+    pauses = np.flatnonzero((np.diff(curve.steps[bad]) > _RECOVERY_STEPS) & (np.diff(bad) > 1))
+    if len(bad) and (len(pauses) or seen.count <= len(bad) or _was_resumed(rank, seen)):
+        index = bad[pauses[-1] + 1 if len(pauses) else 0]
+        onset, value = int(curve.steps[index]), float(curve.values[index])
+    else:
+        onset, value = seen.first_step, seen.first_value  # old rows are averaged, but this is exact
+    case = _Case(rank, name, curve, onset, value, streak, over=False)
+    if names.is_gradient_norm(name):
+        lasting = streak >= _LASTING_VALUES and curve.steps[-1] - curve.steps[-streak] >= _OVERFLOW_STEPS
+        return case if lasting else None
+    if not _is_training_loss(name):
+        # Scripts that log at every step hold the place of the first validation with NaN or infinity.
+        placeholder = streak == len(finite) and curve.steps[-1] - curve.steps[0] < streak
+        awaited = placeholder and (streak > 1 or curve.steps[0] <= 1)
+        return case if streak and not awaited else None
+    if streak:
+        return case
+    if seen.last_step - curve.steps[0] < seen.count and not _was_resumed(rank, seen):
+        return None  # undefined only until training began, as while a replay buffer fills
+    if len(bad) and curve.steps[-1] - curve.steps[bad[-1]] < _RECOVERY_STEPS and not context.final:
+        return case
+    # It came and went between two looks, which is still worth an entry.
+    told = context.host.findings.get(("non-finite", ""))
+    untold = told is None or (len(bad) and not told.active and onset > (told.step or 0))
+    return case._replace(over=True) if untold and not context.is_firing("non-finite") else None
+
+
+def _was_resumed(rank: Rank, seen: NonFinite) -> bool:
+    return any(time > seen.first_time for time, _ in rank.history.rewinds[-1:])
+
+
+def _finding(context: Context, case: _Case, ranks: list[int]) -> Finding:
+    name, spelling = case.name, "NaN" if math.isnan(case.value) else "infinite"
+    on_rank = f" on rank {case.rank.number}" if len(context.ranks) > 1 else ""
+    lasting = case.streak >= _LASTING_VALUES or (context.final and case.streak > 0)
+    if case.streak:
+        message = f"{name} became {spelling} at step {case.onset}{on_rank}"
+    else:
+        message = f"{name} was {spelling} at step {case.onset}{on_rank}, and is finite again"
+    count = case.rank.history.non_finite[name].count
+    evidence = [f"{words.counted(count, 'value')} of {name} {'was' if count == 1 else 'were'} not finite."]
+    before = case.curve.values[: case.curve.steps.searchsorted(case.onset)]
+    before = before[np.isfinite(before)]
+    if len(before):
+        evidence.append(f"Its last values before: {', '.join(map(words.number, before[-3:].tolist()))}.")
+    if len(ranks) > 1:
+        evidence.append(f"Seen on {words.ranks(ranks)}.")
+    return Finding(
+        "non-finite",
+        "critical" if lasting and _is_training_loss(name) else "warning",
+        message,
+        _advice(case, before[-100:].tolist()),
+        evidence=tuple(evidence),
+        rank=case.rank.number if on_rank else None,
+        step=case.onset,
+        cleared=context.now if case.over and context.final else None,
+    )
+
+
+def _advice(case: _Case, before: list[float]) -> str:
+    if names.is_gradient_norm(case.name):
+        return (
+            "The gradients have not been finite for many steps, so updates are skipped or ruin the weights. "
+            "Try bfloat16 in place of float16, or a lower learning rate."
+        )
+    if not _is_training_loss(case.name):
+        return "Look for an empty validation batch, a bad sample, or an overflow in half precision."
+    if not before:
+        return "It was never finite: look for NaN in the inputs and labels, a log of 0 or a division by 0."
+    if abs(before[-1]) > 100 * np.median(np.abs(before[:10])):
+        return "The loss blew up first: lower the learning rate or clip gradients, and resume from before."
+    return (
+        "It came without warning: look at that step's batch, and for a log of 0, a division by 0 or a "
+        "float16 overflow. torch.autograd.set_detect_anomaly(True) names the operation."
+    )

@@ -1,0 +1,132 @@
+"""`overfitting`: the validation loss has left its best level while the training loss went on falling."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from watchtrain.model import names, words
+from watchtrain.model.history import Curve
+from watchtrain.records.decoder import Floats
+from watchtrain.records.findings import Finding
+from watchtrain.rules.learning.curves import Curves, block_medians, median, scatter
+from watchtrain.rules.rule import Context
+
+_FEWEST_RECENT_PASSES = 3
+_NOISE_DEVIATIONS = 4.0
+# Near zero, a large ratio is a small loss: the rise must also undo this share of the fall before it.
+_LOST_SHARE = 0.03
+_TRAINING_FALL = 0.05
+
+
+class _Rise(NamedTuple):
+    name: str
+    best_step: int
+    best: float
+    now: float
+
+
+def overfitting(context: Context) -> Iterator[Finding]:
+    curves = Curves(context)
+    if curves.moving_target or not curves.roles.validation:
+        return
+    # The total speaks for its parts. Without one, at least half of the validation sets must agree.
+    sets = [
+        name for name in curves.roles.validation[:1] if names.is_whole_loss(name)
+    ] or curves.roles.validation
+    ease = 0.5 if context.is_firing("overfitting") else 1.0
+    share = context.thresholds.overfitting_rise
+    rises = [
+        rise for name in sets if (rise := _rise(name, curves.validations(name), share, ease, context.final))
+    ]
+    if 2 * len(rises) < len(sets):
+        return
+    rise = sorted(rises, key=lambda rise: rise.best_step)[len(rises) // 2]
+    if not (training := _training_fall(curves[curves.loss_name], rise.best_step, ease)):
+        return
+    evidence = [
+        f"{curves.loss_name} fell from {words.number(training[0])} to {words.number(training[1])} meanwhile.",
+        *(f"{other.name} {_course(other)}." for other in rises if other is not rise),
+    ]
+    advice = (
+        f"Keep the checkpoint nearest to step {rise.best_step} and stop early, "
+        "or add data, augmentation, dropout or weight decay."
+    )
+    if score := _improving_score(curves, rise.best_step):
+        advice = (
+            f"{score} still improves, so the model is only growing overconfident: choose checkpoints by it."
+        )
+    yield Finding(
+        "overfitting",
+        "info" if score else "warning",
+        f"{rise.name} {_course(rise)}, while the training loss still falls",
+        advice,
+        evidence=tuple(evidence),
+        step=rise.best_step,
+    )
+
+
+def _course(rise: _Rise) -> str:
+    best, now = words.number(rise.best), words.number(rise.now)
+    return f"was best at step {rise.best_step} ({best}) and has risen to {now}"
+
+
+def _rise(name: str, curve: Curve, share: float, ease: float, ended: bool) -> _Rise | None:
+    # A pass before the first step measures the initial weights.
+    first = int(curve.steps.searchsorted(0, "right"))
+    steps, values = curve.steps[first:], curve.values[first:]
+    recent = max(len(values) // 5, _FEWEST_RECENT_PASSES)
+    if len(values) < recent + (2 if ended else 4):
+        return None
+    size = max(len(values) // 12, 1)
+    levels = block_medians(values, size)
+    best = float(levels.min())
+    floor = float(np.sort(values[-recent:])[recent // 4])
+    rise = min(floor, median(values[-max(size, _FEWEST_RECENT_PASSES) :])) - best
+    if rise <= ease * max(share * abs(best), _LOST_SHARE * (levels[0] - best)):
+        return None
+    # Noise between neighbours, and the slower wandering of the weights. The first fall is neither.
+    settled = values[max(min(int(levels.argmin()) * size - size, len(values) - 6), 0) :]
+    lag = min(size, (len(settled) - 1) // 4) or 1
+    noise = max(scatter(settled) / math.sqrt(min(size, 4)), scatter(settled, lag) / math.sqrt(min(size, 2)))
+    if rise <= ease * _NOISE_DEVIATIONS * noise * (1 + 4 / len(settled)):
+        return None
+    if ease == 1 and _came_back_before(levels, best + rise):
+        return None
+    lowest = int(values.argmin())
+    return _Rise(name, int(steps[lowest]), float(values[lowest]), median(values[-_FEWEST_RECENT_PASSES:]))
+
+
+def _came_back_before(levels: Floats, now: float) -> bool:
+    """Whether the curve has already healed from a rise of most of this size, as it does in cycles."""
+    rises = levels - np.minimum.accumulate(levels)
+    healed = levels - np.minimum.accumulate(levels[::-1])[::-1]
+    return bool(np.minimum(rises, healed).max() > 0.6 * (now - levels.min()))
+
+
+def _training_fall(loss: Curve, best_step: int, ease: float) -> tuple[float, float] | None:
+    """The training loss at the best step and now, if it has clearly fallen."""
+    if len(loss.values) < 3:
+        return None
+    at = min(int(loss.steps.searchsorted(best_step)), len(loss.steps) - 1)
+    width = max((len(loss.steps) - at) // 8, 1)
+    reach = min(width, at // 4)
+    then, now = loss.values[at - reach : at + reach + 1], loss.values[-width:]
+    error = math.sqrt(then.var() / len(then) + now.var() / len(now))
+    drop = float(then.mean() - now.mean())
+    if drop <= ease * max(_TRAINING_FALL * abs(float(then.mean())), 2 * error):
+        return None
+    return float(then.mean()), float(now.mean())
+
+
+def _improving_score(curves: Curves, best_step: int) -> str | None:
+    """The name of an accuracy that has gone on rising, if all have."""
+    for name in curves.roles.scores:
+        steps, _, values = curves[name]
+        at = int(steps.searchsorted(best_step, "right"))
+        if not 0 < at <= len(values) - _FEWEST_RECENT_PASSES:
+            return None
+        if median(values[-_FEWEST_RECENT_PASSES:]) <= 1.01 * values[:at].max():
+            return None
+    return next(iter(curves.roles.scores), None)
