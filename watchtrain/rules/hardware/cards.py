@@ -1,0 +1,78 @@
+"""A host's cards, and their readings from the time in which the run was training."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from watchtrain.model.rank import Rank
+from watchtrain.model.table import Table
+from watchtrain.records import tables
+from watchtrain.records.decoder import Floats
+from watchtrain.records.hardware import CudaDevice, Gpu
+from watchtrain.rules.rule import Context
+
+_WINDOW_SECONDS = 30.0
+_LEAST_SECONDS = 20.0
+_LEAST_ROWS = 4
+_OLDEST_SECONDS = 1800.0
+_FRESH_SECONDS = 15.0
+# NVML's utilization is a mean over up to a second before the reading.
+_READING_SECONDS = 1.0
+_SHORTEST_PHASE_SECONDS = 0.1
+
+
+class Card(NamedTuple):
+    uuid: str
+    gpu: Gpu | None  # None where NVML does not know it
+    readings: Table
+    ranks: list[Rank]  # that hold torch's memory on it
+
+    @property
+    def name(self) -> str:
+        return f"GPU {self.gpu.number}" if self.gpu else "The GPU"
+
+
+def cards_in_use(context: Context) -> list[Card]:
+    holders: dict[str, list[Rank]] = {gpu.subject: [] for gpu in context.host.facts(Gpu) if gpu.in_use}
+    for rank in context.ranks:
+        for device in rank.facts(CudaDevice):
+            holders.setdefault(device.subject, []).append(rank)
+    return [card(context, uuid, ranks) for uuid, ranks in holders.items()]
+
+
+def card(context: Context, uuid: str, ranks: list[Rank]) -> Card:
+    """A card that has stopped answering has no readings."""
+    readings = context.host.table(tables.GPU, uuid)
+    fresh = len(readings) and readings.time[-1] > context.now - _FRESH_SECONDS
+    return Card(uuid, context.host.fact(Gpu, uuid), readings if fresh else Table(), ranks)
+
+
+class TrainingTime:
+    """Leaves out start-up, compilation, every other phase, and the time since the last step."""
+
+    def __init__(self, context: Context) -> None:
+        rank = context.ranks[0]
+        steps = rank.history.pace.between(rank.started + rank.clock_shift).time - rank.clock_shift
+        pulses = rank.table(tables.PULSES, tables.TRAINING).between(context.now - _OLDEST_SECONDS)
+        compiled = pulses.time[pulses["compiling"] > 0][-1:]
+        self._end = float(steps[-1]) if len(steps) else -np.inf
+        self._start = max([context.now - _OLDEST_SECONDS, *steps[:1], *compiled]) + _READING_SECONDS
+        recent = [
+            table.between(self._start - _READING_SECONDS) for table in rank.tables(tables.PHASES).values()
+        ]
+        spans = np.concatenate([np.empty((2, 0)), *([one.time, one["seconds"]] for one in recent)], axis=1)
+        spans = spans[:, spans[1] >= _SHORTEST_PHASE_SECONDS]
+        ends, seconds = spans[:, spans[0].argsort()]
+        self._phase_ends, self._phase_starts = ends + _READING_SECONDS, np.append(ends - seconds, np.inf)
+
+    def latest(self, readings: Table) -> NDArray[np.intp] | None:
+        """The indices of the latest rows, if there are enough to judge by."""
+        first, stop = readings.time.searchsorted((self._start, self._end), "right")
+        times: Floats = readings.time[first:stop]
+        kept = np.flatnonzero(times < self._phase_starts[self._phase_ends.searchsorted(times)])
+        if len(kept) < _LEAST_ROWS:
+            return None
+        spacing = float(times[-1] - times[0]) / (len(times) - 1)
+        kept = kept[-max(round(_WINDOW_SECONDS / spacing), _LEAST_ROWS) :]
+        return kept + first if len(kept) * spacing >= _LEAST_SECONDS else None

@@ -1,0 +1,130 @@
+"""`low-gpu`: a card that is mostly idle while the run trains, and why."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from watchtrain.model import timing, words
+from watchtrain.model.hot_lines import hot_lines
+from watchtrain.model.rank import Rank
+from watchtrain.records import tables
+from watchtrain.records.findings import Finding
+from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, Gpu
+from watchtrain.records.stacks import Frame
+from watchtrain.rules.hardware.cards import Card, TrainingTime, card, cards_in_use
+from watchtrain.rules.rule import Context
+
+_KIND = "low-gpu"
+_CLEARS_AT = 1.15  # of the threshold
+_IDLE_UTILIZATION = 0.05
+_EMPTY_SHARE = 0.05  # of a card's memory
+_WAIT_SHARE_OF_IDLE = 0.4
+# The host waits in a sync while the GPU works, and the GPU then waits for the host. Without the
+# sync the two overlap, which saves about the share of the time that is spent in it.
+_SYNC_SHARE = 0.15
+_HOST_LINE_SHARE = 0.35
+_SHORT_STEP_SECONDS = 0.1
+_MODEL_WORK = re.compile(r"forward|backward|\.step\b|__call__|model|net\(|^torch\.")
+
+
+def check(context: Context) -> Iterator[Finding]:
+    known = context.host.facts(Gpu)
+    if not known or context.final:
+        return
+    training, used = TrainingTime(context), cards_in_use(context)
+    # A stray context, such as every rank may leave on the first card, does not make it the run's.
+    working = [one for one in used if one.ranks] or used
+    yield from _underused(context, training, working)
+    spare = (card(context, gpu.subject, []) for gpu in known if not gpu.in_use)
+    settings = (context.ranks[0].trainer and context.ranks[0].trainer.settings) or {}
+    if not used or "CUDA_VISIBLE_DEVICES" in settings:
+        yield from _unused([one for one in spare if _is_free(one, training)], all_on_cpu=not used)
+
+
+def _underused(context: Context, training: TrainingTime, cards: list[Card]) -> Iterator[Finding]:
+    limit = context.thresholds.low_gpu_utilization * (_CLEARS_AT if (_KIND, "") in context.firing else 1)
+    measured = []
+    for one in cards:
+        if (rows := training.latest(one.readings)) is not None:
+            uses = one.readings["utilization"][rows]
+            # Low in both halves, so that one pause is not enough.
+            if all(half.mean() < limit for half in (uses[: len(uses) // 2], uses[len(uses) // 2 :])):
+                measured.append((float(uses.mean()), float(one.readings.time[rows[0]]), one))
+    # The cards of one process that splits a model take turns.
+    in_turns = len(context.ranks) == 1 and len(cards) > 1
+    if not measured or (in_turns and (len(measured) < len(cards) or sum(m[0] for m in measured) >= limit)):
+        return
+    use, since, idlest = min(measured, key=lambda found: found[0])
+    rank = (idlest.ranks or context.ranks)[0]
+    cause, advice, where = _cause(rank, since, use)
+    evidence = [f"{one.name}: {words.percent(mean)} in use." for mean, _, one in measured]
+    if pace := timing.pace(rank, since):
+        evidence.append(f"A step takes {words.duration(pace.step_seconds)}.")
+    yield Finding(
+        _KIND,
+        "warning",
+        f"{idlest.name} is busy only {words.percent(use)} of the time: {cause}",
+        advice,
+        where,
+        tuple(evidence[len(measured) == 1 :]),
+        rank=rank.number if len(context.run.ranks) > 1 else None,
+    )
+
+
+def _cause(rank: Rank, since: float, use: float) -> tuple[str, str, Frame | None]:
+    """What it is, what to try, and the line."""
+    pace = timing.pace(rank, since)
+    step_seconds = pace.step_seconds if pace else 0.0
+    if timed := rank.tally(GPU_TIMED, since):
+        waiting = (rank.tally(GPU_WAIT, since) or 0.0) / timed
+    else:
+        waiting = (pace.wait_seconds or 0.0) / step_seconds if pace and step_seconds else 0.0
+    if waiting >= _WAIT_SHARE_OF_IDLE * (1 - use):
+        advice = "Load batches ahead of the loop with more workers, or make loading cheaper."
+        return f"it waits for data {words.percent(waiting)} of the time", advice, None
+    lines = hot_lines(rank, since, only=lambda site: site.phase == tables.TRAINING and not site.fetching)
+    lines = [line for line in lines if line.frame.own]
+    syncs = [line for line in lines if line.waits_for_gpu]
+    if syncs and min(sum(line.share for line in syncs), use) >= _SYNC_SHARE:
+        advice = "Keep values on the GPU and read them every so many steps, so that the host can work ahead."
+        return f"it runs dry after each wait for a value at {syncs[0].label}", advice, syncs[0].frame
+    for line in lines[:1]:
+        if line.share >= _HOST_LINE_SHARE and not any(map(_MODEL_WORK.search, (line.call, line.frame.text))):
+            advice = "Move that work to the loader's workers or to the GPU, or do it less often."
+            return f"the host spends {words.percent(line.share)} of it on {line.label}", advice, line.frame
+    if step_seconds < _SHORT_STEP_SECONDS:
+        advice = 'Use a larger batch, or torch.compile(mode="reduce-overhead") to launch fewer kernels.'
+        return f"steps of {words.duration(step_seconds)} are too small to fill it", advice, None
+    advice = "Replace Python loops over samples or time steps by batched operations, or try torch.compile."
+    return "the host hands it work too slowly", advice, lines[0].frame if lines else None
+
+
+def _is_free(one: Card, training: TrainingTime) -> bool:
+    """Nobody is on it, so neither is the run, even where process ids cannot be matched."""
+    rows = training.latest(one.readings)
+    if rows is None or one.readings.last("processes"):
+        return False
+    readings = one.readings
+    use = readings["utilization"][rows]
+    filled = readings["memory_bytes"][rows] / readings["memory_limit_bytes"][rows]
+    if (use > _IDLE_UTILIZATION).any():
+        return False
+    return bool(np.isfinite(use).all() or (filled < _EMPTY_SHARE).all())
+
+
+def _unused(cards: list[Card], *, all_on_cpu: bool) -> Iterator[Finding]:
+    if not cards:
+        return
+    first = cards[0]
+    which = f"{first.name} ({first.gpu.model})" if first.gpu else first.name
+    more = f" and {len(cards) - 1} more stand" if len(cards) > 1 else " stands"
+    if all_on_cpu:
+        advice = "Move the model and each batch with .to('cuda'), and check that torch.cuda.is_available()."
+        message = f"The run trains on the CPU, while {which}{more} unused"
+        yield Finding(_KIND, "warning", message, advice, subject="unused")
+    else:
+        advice = "Ask for fewer GPUs, or start a rank for each, as torchrun --nproc-per-node does."
+        yield Finding(
+            _KIND, "info", f"{which}{more} unused, though given to the run", advice, subject="unused"
+        )
