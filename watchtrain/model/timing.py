@@ -84,6 +84,15 @@ def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> T
     """Wait that was not measured counts as compute: `pace` tells whether it was."""
     steps = pace(rank, start, end) or Pace(0.0, None, 0)
     stepping, wait = steps.step_seconds * steps.steps, (steps.wait_seconds or 0.0) * steps.steps
+    pulse = rank.pulse
+    if (
+        pulse
+        and pulse.fetching
+        and pulse.phase == tables.TRAINING
+        and not rank.history.steps.between(pulse.time)
+    ):
+        still_waiting = max(min(pulse.time, end) - max(pulse.time - pulse.idle_seconds, start), 0.0)
+        stepping, wait = stepping + still_waiting, wait + still_waiting
     phases = phase_seconds(rank, start, end)
     validation = phases.get(tables.VALIDATION, 0.0) + phases.get(tables.TEST, 0.0)
     checkpoint = phases.get(tables.CHECKPOINT, 0.0)

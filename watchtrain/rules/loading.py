@@ -11,7 +11,7 @@ from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
-from watchtrain.records.hardware import CudaDevice
+from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, CudaDevice
 from watchtrain.records.lifecycle import Threads, WorkersUseGpu
 from watchtrain.records.observations import Loader
 from watchtrain.rules.rule import Context, Rule
@@ -95,10 +95,10 @@ def _starvation(rank: Rank) -> _Starvation | None:
     usual = np.arange(len(rows)) != waits.argmax()
     latest = slice(-max(len(rows) // 3, _LEAST_ROWS), None)
     share = min(waits[usual].sum() / seconds[usual].sum(), 1.25 * waits[latest].sum() / seconds[latest].sum())
-    gpu_seconds = rank.tally("gpu_timed_seconds", since) or 0.0
+    gpu_seconds = rank.tally(GPU_TIMED, since) or 0.0
     on_gpu = gpu_seconds >= _LEAST_GPU_SECONDS
     if on_gpu:
-        share = min((rank.tally("gpu_wait_seconds", since) or 0.0) / gpu_seconds, 1.0)
+        share = min((rank.tally(GPU_WAIT, since) or 0.0) / gpu_seconds, 1.0)
     step_seconds = float(seconds[usual].sum() / steps[usual].sum())
     first_step = int(rows["step"][0] - steps[0] + 1)
     return _Starvation(

@@ -29,7 +29,7 @@ _CHECKPOINTS, _LOGGING, _GARBAGE, _EPOCH_STARTS = (
 _ADVICE = {
     _CHECKPOINTS: "Save less often, or copy the state and write it in the background.",
     _LOGGING: "Log every so many steps, and keep images, histograms and plots for the end of an epoch.",
-    _GARBAGE: "Call gc.freeze() once the data is loaded, and take gc.collect() and empty_cache() out of the loop.",
+    _GARBAGE: "Take gc.collect() and empty_cache() out of the loop, and call gc.freeze() after loading.",
 }
 # Lines that nobody marked with a phase are known by what they call, or the function they are in.
 _LINES = {

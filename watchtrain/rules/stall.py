@@ -187,7 +187,7 @@ def _evidence(rank: Rank, culprit: Stack | None, still: Standstill) -> Iterator[
     usual = f"A step usually takes {words.duration(float(np.median(steps)))}. " if len(steps) else ""
     yield f"{usual}The limit here is {words.duration(still.limit_seconds)} without a sign of life."
     if culprit and culprit.age_seconds:
-        yield f"The process could not be read from outside: its line is {words.duration(culprit.age_seconds)} old."
+        yield f"It cannot be read from outside: its line is {words.duration(culprit.age_seconds)} old."
     uses = [table.last("utilization") or 0.0 for table in rank.host.tables(tables.GPU).values()]
     if max(uses, default=0.0) > 0.9:
         yield "The GPU reads as busy, which a kernel that waits for other ranks also does."

@@ -4,6 +4,7 @@ import functools
 import itertools
 import numbers
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from watchtrain.trainer.warn import warn_once
 
 # Each different set of names needs a layout. Beyond these, values are sent one by one.
 _MOST_NAME_SETS = 2048
+# A device that fails never delivers.
+_MOST_AWAITED = 16_384
 
 Deliver = Callable[[str, float], None]
 
@@ -26,6 +29,7 @@ class Metrics:
         self._step_buffers: dict[tuple[str, ...], RowBuffer] = {}
         self._value_buffers: dict[tuple[str, ...], RowBuffer] = {}
         self._order = itertools.count()
+        self._awaited: OrderedDict[tuple[float, str], Deliver] = OrderedDict()
 
     def add_step(self, time: float, step: int, seconds: float, wait: float, values: dict[str, Any]) -> None:
         buffer = self._step_buffers.get(tuple(values))
@@ -47,7 +51,7 @@ class Metrics:
             buffer = self._step_buffers[names]
             buffer.data += buffer.pack(time, step, seconds, wait, *ready.values())
         if later:
-            self._read_later(later, functools.partial(self.add_value, time, step))
+            self._attach_later(time, step, later)
 
     def add_values(self, time: float, step: int, values: Mapping[str, Any]) -> None:
         """Attach values to the step that ended at `time`."""
@@ -55,7 +59,7 @@ class Metrics:
         if ready:
             self._add_ready(time, step, ready)
         if later:
-            self._read_later(later, functools.partial(self.add_value, time, step))
+            self._attach_later(time, step, later)
 
     def add_value(self, time: float, step: int, name: str, value: float) -> None:
         self._add_ready(time, step, {name: value})
@@ -69,6 +73,8 @@ class Metrics:
 
     def _add_ready(self, time: float, step: int, ready: dict[str, float]) -> None:
         names = tuple(ready)
+        for name in names if self._awaited else ():
+            self._awaited.pop((time, name), None)
         buffer = self._value_buffers.get(names)
         if buffer is None:
             if len(names) > 1 and len(self._value_buffers) >= _MOST_NAME_SETS:
@@ -78,6 +84,19 @@ class Metrics:
             buffer = self._outbox.buffer(tables.VALUES, "", tables.VALUE_COLUMNS + names)
             self._value_buffers[names] = buffer
         buffer.data += buffer.pack(time, step, next(self._order), *ready.values())
+
+    def _attach_later(self, time: float, step: int, values: dict[str, Any]) -> None:
+        """A value that arrives late must not replace one that was logged after it."""
+
+        def deliver(name: str, value: float) -> None:
+            if self._awaited.get((time, name)) is deliver:
+                self.add_value(time, step, name, value)
+
+        for name in values:
+            self._awaited[time, name] = deliver
+        while len(self._awaited) > _MOST_AWAITED:
+            self._awaited.popitem(last=False)
+        self._read_later(values, deliver)
 
     def _read_later(self, values: dict[str, Any], deliver: Deliver) -> None:
         for name, value in values.items():

@@ -231,6 +231,7 @@ class Recorder:
 
     def _announce(self, now: float) -> None:
         self._beacon.set_phase(self.phase, now)
+        self.devices.phase_changed()
         self._attention_due = 0.0
 
     def _write_phase(self, name: str, now: float, seconds: float) -> None:

@@ -33,6 +33,8 @@ class Invitation:
 
     def extend(self) -> None:
         """Does nothing until the script has imported multiprocessing, as torch does."""
+        if "multiprocessing" in sys.modules and threading.current_thread() is threading.main_thread():
+            import multiprocessing.util  # noqa: F401
         util = sys.modules.get("multiprocessing.util")
         if util and self._config is None and hasattr(util, "register_after_fork"):
             self._config = sys.modules["multiprocessing.process"].current_process()._config

@@ -1,0 +1,157 @@
+import pytest
+
+from tests.support.streams import FakeHost
+from watchtrain.records import tables
+from watchtrain.records.lifecycle import Ending
+from watchtrain.records.stacks import Frame, Stack, Stacks
+from watchtrain.records.wire import Presence
+from watchtrain.rules import stall
+
+LOOP = Frame("/src/train.py", 20, "main", True)
+LOADER = Frame("/lib/site-packages/torch/utils/data/dataloader.py", 9, "_get_data", False)
+FETCH = Frame("/lib/site-packages/torch/utils/data/_utils/fetch.py", 5, "fetch", False)
+DATASET = Frame("/src/data.py", 7, "__getitem__", True)
+BACKWARD = Frame("/lib/site-packages/torch/autograd/graph.py", 3, "_engine_run_backward", False)
+
+
+def trained(step_seconds=0.1, count=50, **options):
+    host = FakeHost(rules=stall.RULES, **options)
+    host.steps(count, seconds=step_seconds)
+    host.pulse()
+    return host
+
+
+def seconds_until_stall(host, most=400, usage=None, stacks=(), each_second=lambda: None, **pulse):
+    for idle in range(1, most + 1):
+        host.now += 1
+        host.pulse(idle_seconds=idle, **pulse)
+        if usage:
+            host.row(tables.PROCESSES, 0, **usage)
+        if stacks and idle == 6:
+            host.add(Stacks(host.now, "idle", stacks))
+        each_second()
+        host.judge()
+        if host.firing:
+            return idle
+    return None
+
+
+def test_a_quick_loop_is_flagged_at_ten_seconds_and_clears_when_it_moves():
+    host = trained()
+    assert seconds_until_stall(host) == 10
+    assert "after step 50, in training" in host.firing["stall"].message
+    host.steps(seconds=1.0)
+    host.pulse()
+    host.judge()
+    assert not host.firing
+
+
+def test_a_slow_loop_sets_its_own_limit():
+    assert seconds_until_stall(trained(step_seconds=30, count=5)) == 150
+
+
+@pytest.mark.parametrize("phase", [tables.STARTUP, tables.CHECKPOINT, tables.VALIDATION])
+def test_a_phase_without_a_pace_gets_longer_but_a_hang_in_it_is_flagged(phase):
+    host = FakeHost(rules=stall.RULES) if phase == tables.STARTUP else trained()
+    assert seconds_until_stall(host, phase=phase) == 45
+    assert f"in {phase}" in host.firing["stall"].message
+
+
+def test_validation_that_has_shown_its_pace_is_flagged_as_soon_as_training():
+    assert seconds_until_stall(trained(), phase=tables.VALIDATION, batches=20) == 10
+
+
+@pytest.mark.parametrize(
+    "life",
+    [
+        {"compiling": 1},
+        {"variety": 12},
+        {"phase": tables.CHECKPOINT, "usage": {"written_bytes_per_second": 5e7}},
+        {"phase": tables.PAUSED},
+    ],
+)
+def test_signs_of_life_are_no_stall(life):
+    assert seconds_until_stall(trained(), **life) is None
+
+
+def test_a_spinning_loop_and_a_dataset_that_skips_for_ever_are_stalls():
+    assert seconds_until_stall(trained(), variety=2, usage={"cpu_cores": 1.0}) == 10
+    assert seconds_until_stall(trained(), variety=20, fetching=1, batches=50) == 10
+
+
+def test_a_pause_that_keeps_ending_by_itself_is_learnt():
+    host, flagged = trained(), []
+    for _ in range(3):
+        flagged.append(seconds_until_stall(host, most=20))
+        host.steps(seconds=20.0)
+        host.steps(100)
+        host.pulse()
+        host.judge()
+    assert flagged == [10, 10, None]
+
+
+def test_the_stuck_worker_is_blamed_and_not_the_loop_that_waits():
+    host = trained()
+    stacks = (
+        Stack(0, 1, False, (LOOP, LOADER), "io"),
+        Stack(0, 2, True, (LOADER,), "io"),
+        Stack(0, 3, True, (FETCH, DATASET), "lock"),
+    )
+    seconds_until_stall(host, stacks=stacks, fetching=1, batches=9)
+    found = host.firing["stall"]
+    assert (found.where, found.stacks) == (DATASET, stacks)
+    assert "a loader worker is waiting on a lock" in found.message
+
+
+def test_the_rank_outside_the_collective_is_the_odd_one():
+    host = trained(ranks=(0, 1, 2, 3))
+    stacks = tuple(
+        Stack(rank, rank, False, (DATASET,) if rank == 2 else (LOOP, BACKWARD)) for rank in range(4)
+    )
+    seconds_until_stall(host, stacks=stacks)
+    found = host.firing["stall"]
+    assert (found.rank, found.where) == (2, DATASET)
+    assert found.message.startswith("Rank 2 is the odd one out")
+    assert any(line.startswith("Ranks 0-1, 3: after step 50") for line in found.evidence)
+
+
+def test_ranks_may_wait_for_one_that_validates():
+    host = trained(ranks=(0, 1))
+
+    def validate():
+        host.pulse(tables.VALIDATION, rank=0, batches=30)
+
+    assert seconds_until_stall(host, rank=1, each_second=validate) is None
+
+
+def test_a_rank_that_has_finished_is_named_when_the_rest_wait_for_it():
+    host = trained(ranks=(0, 1))
+    host.add(Ending(0, host.now, "finished"))
+    seconds_until_stall(host, rank=1)
+    assert "Rank 0 is the odd one out, finished" in host.firing["stall"].message
+
+
+def test_a_host_whose_clock_is_far_off_causes_no_stall_but_a_silent_one_is_named():
+    host = trained(world_size=2)
+    other = FakeHost(run=host.run, node=1, host="node1", ranks=(1,), world_size=2, time=host.now - 9000)
+    for _ in range(30):
+        for each in (other, host):
+            each.steps(10)
+            each.pulse()
+        host.judge()
+    assert not host.fired
+
+    def fall_silent():
+        host.run.note_presence(Presence(other.stream, "alive", other.host.presence.age_seconds + 1))
+
+    assert seconds_until_stall(host, each_second=fall_silent) == 10
+    assert "not heard from" in host.firing["stall"].message
+
+
+@pytest.mark.parametrize(("state", "stays"), [("killed", True), ("finished", False)])
+def test_a_stall_stands_if_the_run_was_killed_in_it(state, stays):
+    host = trained()
+    seconds_until_stall(host)
+    host.end(state)
+    host.judge(final=True)
+    assert bool(host.firing) == stays
