@@ -30,6 +30,7 @@ from watchtrain.records.registry import Record, encode
 from watchtrain.records.wire import Chunk, Options, Sync, Viewer
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs import liveness
+from watchtrain.runs.remote.pointers import leave_pointer
 from watchtrain.runs.summarize import summarize
 from watchtrain.runs.summary import write_summary
 
@@ -65,16 +66,17 @@ class Collector:
         first_chunks = self._journal.begin_file()
         self._siblings = Siblings(self._journal, launch)
         self._judge = Judge(opening, self._siblings)
-        self._alerts = Alerts()
+        self._alerts = Alerts(self._journal.folder, launch, self._posted.append)
         self._sensors = Sensors(self._posted.extend, self._now)
         self._roster = Roster(self._now, self._sensors.recent_oom_kill)
         self._stacks = StackSchedule(self._posted.extend, self._now)
         self._spread(first_chunks)
         self._store([opening])
         in_background(lambda: self._posted.extend(filter(None, [find_deadline(launch)])))
+        in_background(lambda: leave_pointer(runs))
 
     def serve(self) -> None:
-        began, ticks, known = time.monotonic(), 0, 0
+        began, ticks, known, ended = time.monotonic(), 0, 0, 0
         tick_due = began
         while not self._is_over(began):
             exiting = any(not one.done and not one.peer.is_open for one in self._roster.trainers.values())
@@ -86,6 +88,8 @@ class Collector:
             is_tick = time.monotonic() >= tick_due or len(self._roster.trainers) > known
             known = len(self._roster.trainers)
             self._store_news(thorough=is_tick)
+            # The first rank to die is told of at once, before those on other nodes follow it.
+            is_tick |= ended < (ended := known - len(self._roster.running))
             if known and not self._roster.running:
                 self._conclude()
             elif known and is_tick:
@@ -179,7 +183,7 @@ class Collector:
             self._judge.catch_up()
         for kind, error in self._judge.engine.failures.items():
             self._notice(f"rule {kind}", f"the check for {kind} failed: {error!r}")
-        self._alerts.announce(self._judge.run, self._judge.host, changes)
+        self._alerts.announce(self._judge.run, self._judge.host)
 
     def _conclude(self) -> None:
         """Before the last trainer is answered, so that all is in place when its process ends."""
@@ -187,6 +191,7 @@ class Collector:
         if state == self._concluded:
             return
         if self._concluded is None:
+            self._siblings.hurry(_FLUSH_SECONDS / 2)
             self._store(self._roster.profiles())
             self._run_rules(final=True)
         self._concluded = state

@@ -16,6 +16,7 @@ import msgspec
 import psutil
 
 from watchtrain import places
+from watchtrain.collector.bulletins import create_exclusively
 from watchtrain.records.launch import Launch
 from watchtrain.runs.catalog import summarize_folder
 from watchtrain.runs.liveness import FolderClock
@@ -149,7 +150,7 @@ def _to_continue(candidates: list[_Candidate], launch: Launch, clock: FolderCloc
         return 2 * (candidate.founder.command == launch.command) + (candidate.founder.title == launch.title)
 
     def is_restarted(candidate: _Candidate) -> bool:
-        members = candidate.members if launch.elastic else []
+        members = candidate.members if launch.agent else []
         if any(one.launcher == launch.launcher and _is_before(one, launch) for one in members):
             return True
         if launch.requeues is not None:
@@ -186,22 +187,13 @@ def _founder_path(folder: str, attempt: int) -> str:
 
 def _found(folder: str, attempt: int, launch: Launch) -> bool:
     places.make_private_folder(folder)
-    try:
-        _create(_founder_path(folder, attempt), msgspec.json.encode(launch))
-    except FileExistsError:
-        return False
-    return True
+    return create_exclusively(_founder_path(folder, attempt), msgspec.json.encode(launch))
 
 
 def _enter(folder: str, launch: Launch) -> tuple[str, Launch]:
     member = _Member(launch.attempt, launch.node, launch.seat, launch.launcher, int(launch.started * 1000))
-    _create(os.path.join(folder, "-".join(map(str, member)) + _SUFFIX), b"")
+    create_exclusively(os.path.join(folder, "-".join(map(str, member)) + _SUFFIX))
     return os.path.basename(folder), launch
-
-
-def _create(path: str, data: bytes) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(data)
 
 
 def _sweep_tallies() -> None:

@@ -4,6 +4,7 @@ The lowest node that is alive leads, and judges the rules that need every rank.
 """
 
 import contextlib
+import math
 import os
 import queue
 import threading
@@ -22,15 +23,19 @@ from watchtrain.runs.summary import StreamName, read_summary
 
 _POLL_SECONDS = 1.0
 _ELECTION_SECONDS = 5.0
+_OUTAGE_SECONDS = 10.0
 
 
 class Siblings:
     def __init__(self, journal: Journal, launch: Launch) -> None:
-        self.leads = launch.node == 0
+        self.leads = launch.node == 0 or not launch.group
         self.history_read = threading.Event()
         self._journal, self._launch = journal, launch
+        self._has_led = self.leads  # what it has read of the others must not go stale
         self._arrived: queue.Queue[Chunk | Presence] = queue.Queue(1024)
         self._room = threading.Semaphore(4)  # for large chunks
+        self._hurries: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
+        self._outage = -math.inf  # when the file system last failed this collector
         in_background(self._read_forever)
 
     def take(self) -> Iterator[Chunk | Presence]:
@@ -40,38 +45,63 @@ class Siblings:
                 self._room.release()
             yield item
 
+    def hurry(self, seconds: float) -> None:
+        """Have the others' last words read now, and wait that long at most."""
+        if self._launch.group:
+            self._hurries.put(done := threading.Event())
+            done.wait(seconds)
+
     def _read_forever(self) -> None:
         feed = FolderFeed(self._journal.folder, self._is_wanted)
+        self._read(feed)
+        self.history_read.set()
         elected = time.monotonic()
-        while True:
-            with contextlib.suppress(RunError, OSError):
-                if self._launch.node and time.monotonic() - elected > _ELECTION_SECONDS:
-                    elected = time.monotonic()
-                    self.leads = not self._lower_node_lives()
-                for item in feed.read():
-                    if _is_large(item):
-                        self._room.acquire()
-                    self._arrived.put(item)
-            self.history_read.set()
-            if self._launch.world_size == 1:
-                return
-            time.sleep(_POLL_SECONDS)
+        while self._launch.group:
+            hurry = None
+            with contextlib.suppress(queue.Empty):
+                hurry = self._hurries.get(timeout=_POLL_SECONDS)
+                feed.hurry()
+            if self._launch.node and (hurry or time.monotonic() - elected > _ELECTION_SECONDS):
+                elected = time.monotonic()
+                with contextlib.suppress(OSError):
+                    # As a job ends, each node would find those below it gone and read all of the run.
+                    self.leads = not self._has_lower_node(alive=self.leads or not hurry)
+                self._has_led |= self.leads
+            if self._has_led:
+                self._read(feed)
+            if hurry:
+                hurry.set()
+
+    def _read(self, feed: FolderFeed) -> None:
+        began = time.monotonic()
+        with contextlib.suppress(RunError, OSError):
+            for item in feed.read():
+                if self._journal.trouble or time.monotonic() - began > _OUTAGE_SECONDS:
+                    self._outage = time.monotonic()
+                if isinstance(item, Presence) and item.status == "silent" and self._was_cut_off():
+                    continue
+                if _is_large(item):
+                    self._room.acquire()
+                self._arrived.put(item)
+
+    def _was_cut_off(self) -> bool:
+        """Then the others could not write either, and their silence says nothing."""
+        return time.monotonic() - self._outage < liveness.SILENCE_SECONDS
 
     def _is_wanted(self, stream: str) -> bool:
-        return stream not in self._journal.streams and (
-            self.leads or StreamName.parse(stream).node == self._launch.node
-        )
+        name = StreamName.parse(stream)
+        return stream not in self._journal.streams and (self._has_led or name.node == self._launch.node)
 
-    def _lower_node_lives(self) -> bool:
+    def _has_lower_node(self, *, alive: bool) -> bool:
         folder = self._journal.folder
-        clock = liveness.FolderClock(folder)
+        clock = liveness.FolderClock(os.path.dirname(folder))
         for file in sorted(os.listdir(folder)):
             name = file.removesuffix(places.STREAM_SUFFIX)
             stream = StreamName.parse(name)
             if name != file and stream.attempt == self._launch.attempt and stream.node < self._launch.node:
                 summary = read_summary(os.path.join(folder, name + places.SUMMARY_SUFFIX))
                 modified = liveness.modified_time(os.path.join(folder, file))
-                if liveness.presence(name, summary, modified, clock).status == "alive":
+                if not alive or liveness.presence(name, summary, modified, clock).status == "alive":
                     return True
         return False
 

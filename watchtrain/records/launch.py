@@ -18,7 +18,8 @@ class Launch(NamedTuple):
     family: str = ""  # equal for all that might join or continue one another; "" if nothing can
     group: str = ""  # equal on each node of one launch, and maybe of the next; "" if there is one node
     launcher: str = ""  # the process that started this node's ranks
-    elastic: bool = False  # the launcher restarts its ranks
+    agent: int = 0  # the launcher's process id, if it restarts ranks that fail
+    step: str = ""  # Slurm's JOB.STEP, if the ranks are its tasks
     requeues: int | None = None  # None where the scheduler does not count them
     command: str = ""  # a digest, as is `title`: they tell which of a job's runs a restart continues
     title: str = ""

@@ -109,3 +109,11 @@ class Threads(NamedTuple):
 @fact(15)
 class WorkersUseGpu(NamedTuple):
     rank: int
+
+
+@fact(19)
+class Stopped(NamedTuple):
+    """watchtrain is ending the job, because of a finding that the user listed in `stop_on`."""
+
+    kind: str
+    message: str

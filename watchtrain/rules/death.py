@@ -7,8 +7,9 @@ from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
-from watchtrain.records.lifecycle import Deadline, Failure, Signalled
+from watchtrain.records.lifecycle import Deadline, Failure, Signalled, Stopped
 from watchtrain.records.stacks import Excerpt, Stack, innermost_own
+from watchtrain.rules.time_limit import last_checkpoint
 
 # Schedulers look at the clock about once a minute, and may send their warning signal early.
 _DEADLINE_BEFORE_SECONDS = 90.0
@@ -32,10 +33,17 @@ _SIGNAL_ADVICE = {
 
 def cause_of_death(run: Run) -> Finding | None:
     dead = [rank for rank in run.current_ranks if rank.state in ("failed", "killed", "lost")]
+    stopped = next((fact for host in run.hosts if (fact := host.fact(Stopped))), None)
+    if stopped and stopped.kind != "crash" and any(rank.state != "running" for rank in run.current_ranks):
+        message = f"Stopped by watchtrain after step {run.step:,}, as stop_on asks, because of {stopped.kind}"
+        advice = f"Fix the {stopped.kind} finding and start it again."
+        return _crash(message, advice, stopped.message)._replace(step=run.step, time=run.hosts[0].now)
     if not dead:
         return None
     rank = min(dead, key=_likelihood_of_being_first)
-    finding = _explain(rank)
+    finding = _explain(rank, timed_out=any(map(_met_deadline, dead)))
+    if finding.kind == "time-limit":
+        finding = finding._replace(message=f"{finding.message}; {last_checkpoint(run)}")
     # A script that exits by itself has left whatever line it was last seen on.
     stacks = () if rank.state == "failed" else tuple(rank.stacks(since=rank.started))
     if failure := rank.ending and rank.ending.failure:
@@ -44,7 +52,9 @@ def cause_of_death(run: Run) -> Finding | None:
     evidence = [*finding.evidence, *(f"Last seen: {figure}." for figure in memory_figures(rank))]
     if len(dead) > 1:
         evidence.append(f"Also dead: {words.ranks(other.number for other in dead if other is not rank)}.")
-    several = len(run.ranks) > 1
+    if stopped:
+        evidence.append("watchtrain then stopped the other ranks, as stop_on asks.")
+    several = len(run.ranks) > 1 and finding.kind != "time-limit"
     return finding._replace(
         message=f"Rank {rank.number} on {rank.host.name}: {finding.message}" if several else finding.message,
         where=where,
@@ -81,7 +91,7 @@ def _likelihood_of_being_first(rank: Rank) -> tuple[int, int, int]:
     return order, rank.step, rank.number
 
 
-def _explain(rank: Rank) -> Finding:
+def _explain(rank: Rank, *, timed_out: bool) -> Finding:
     ending, after = rank.ending, f"after step {rank.step:,}" if rank.step else "before the first step"
     signalled = rank.host.fact(Signalled)
     signal = (ending and ending.signal) or (signalled and signalled.signal)
@@ -91,11 +101,9 @@ def _explain(rank: Rank) -> Finding:
             "Ask for more memory, or hold less: fewer workers, a lower prefetch_factor, no growing lists."
         )
         return _crash(f"Out of host memory {after}: the kernel's OOM killer ended {victim}", advice)
-    if (rank.state != "failed" or signalled) and _met_deadline(rank):
+    if (rank.state != "failed" or signalled) and timed_out:
         advice = "Ask for more time, or save checkpoints and resume from the last one."
-        return Finding(
-            "time-limit", "critical", f"Ended by the job's time limit {after}", advice, subject="death"
-        )
+        return Finding("time-limit", "critical", f"Ended by the job's time limit {after}", advice)
     if signal == "SIGINT":
         return Finding("crash", "info", f"Interrupted by Ctrl-C (SIGINT) {after}", "")
     if ending and ending.failure:

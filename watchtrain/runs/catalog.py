@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -13,18 +14,19 @@ from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.summary import StreamName, Summary, announcements, read_summary
 
 
-def local_runs() -> list[Summary]:
-    """Live runs first, then the newest."""
-    runs = places.runs_folder()
+def local_runs(folders: Sequence[str] = ()) -> list[Summary]:
+    """Live runs first, then the newest; by default, those in this process's runs folder."""
+    found = (run for runs in folders or [places.runs_folder()] for run in _runs_in(runs))
+    return sorted(filter(None, found), key=lambda run: (run.state != "running", -run.started))
+
+
+def _runs_in(runs: str) -> Iterator[Summary | None]:
     clock = liveness.FolderClock(runs)
     announced: dict[str, list[Summary]] = {}
     for summary in announcements(runs).values():
         announced.setdefault(summary.id, []).append(summary)
-    found = (
-        summarize_folder(os.path.join(runs, run_id), clock, announced.get(run_id, []))
-        for run_id in {*_own_folders(runs), *announced}
-    )
-    return sorted(filter(None, found), key=lambda run: (run.state != "running", -run.started))
+    for run_id in {*_own_folders(runs), *announced}:
+        yield summarize_folder(os.path.join(runs, run_id), clock, announced.get(run_id, []))
 
 
 def find_run(reference: str | None, runs: list[Summary]) -> Summary:
@@ -39,7 +41,7 @@ def matching_runs(reference: str, runs: list[Summary]) -> list[Summary]:
     matches = (
         [run for run in runs if reference in (run.id, run.job)]
         or [run for run in runs if run.name == reference]
-        or [run for run in runs if run.job and reference == re.split(r"[_.\[]", run.job)[0]]
+        or [run for run in runs if run.job and reference in _short_forms(run.job)]
     )
     if matches:
         return matches
@@ -89,6 +91,11 @@ def summarize_folder(folder: str, clock: liveness.FolderClock, announced: list[S
         size_bytes=sum(file.st_size for file in files.values()),
         age_seconds=min(host.age_seconds for host in hosts),
     )
+
+
+def _short_forms(job: str) -> tuple[str, str]:
+    """An array's own id, and a PBS id without its server."""
+    return re.split(r"[_.\[]", job)[0], job.partition(".")[0]
 
 
 def _own_folders(runs: str) -> list[str]:

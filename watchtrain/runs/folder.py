@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from watchtrain import places
@@ -21,6 +21,8 @@ _FILE_POLL_SECONDS = 0.25
 _FILE_POLL_SECONDS_PER_STREAM = 0.008
 _SURVEY_SECONDS = 1.0
 _FIRST_ANSWER_SECONDS = 0.3
+# After its trainers' last word a collector may still add their exit status.
+_AFTERMATH_SECONDS = 60.0
 _OUTPUT_BYTES = 2**18
 _HOLE = bytes(512)
 
@@ -62,10 +64,17 @@ class FolderFeed:
         for name in list(self._connections):
             yield from self._read_socket(name, _FIRST_ANSWER_SECONDS if first else 0.0)
         for presence in presences:
-            self._streams[presence.stream].complete = presence.status == "gone" and self._ended(
-                presence.stream
-            )
+            over = presence.status == "gone" and presence.age_seconds > _AFTERMATH_SECONDS
+            self._streams[presence.stream].complete = over and self._ended(presence.stream)
             yield presence
+
+    def skip(self, offsets: Mapping[str, int]) -> None:
+        """Before the first read: leave out what the caller has of each stream."""
+        self._streams = {name: _Stream(offset) for name, offset in offsets.items()}
+
+    def hurry(self) -> None:
+        """Make the next read look at every file, however recent the last one was."""
+        self._surveyed = min(self._surveyed, time.monotonic() - _SURVEY_SECONDS)
 
     def request_stacks(self) -> None:
         try:
@@ -138,7 +147,7 @@ class FolderFeed:
                 yield Chunk(chunk.stream, stream.offset - len(news), news)
         if not connection.is_open:
             del self._connections[name]
-            self._surveyed = min(self._surveyed, time.monotonic() - _SURVEY_SECONDS)
+            self.hurry()
 
     def _read_file(self, name: str) -> Iterator[Chunk]:
         stream = self._streams[name]

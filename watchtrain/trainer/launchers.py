@@ -31,6 +31,7 @@ class Place(NamedTuple):
     meeting: str = ""  # what other nodes know the launch by; "" if there are none
     batch: int = 0  # tells apart the launches of one launcher
     elastic: bool = False
+    step: str = ""
     reused: bool = False  # the launcher may start this rank again, and not as a restart
 
 
@@ -101,7 +102,8 @@ def _srun(me: Process) -> Place | None:
         return None
     root = me.first_given("SLURM_PROCID", "SLURM_STEP_ID")
     meeting = "" if whole_number("SLURM_STEP_NUM_NODES") == 1 else f"step {step}"
-    return Place(*known, whole_number("SLURM_NODEID") or 0, Process.of(root.parent), root, meeting)
+    node, job = whole_number("SLURM_NODEID") or 0, whole_number("SLURM_JOB_ID")
+    return Place(*known, node, Process.of(root.parent), root, meeting, step=f"{job}.{step}")
 
 
 def _lightning(me: Process) -> Place | None:

@@ -1,0 +1,158 @@
+"""`watchtrain tail`: plain lines, for logs, pipes and poor terminals."""
+
+import argparse
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Iterator
+
+from watchtrain.cli import text
+from watchtrain.cli.main import RUN_HELP
+from watchtrain.model import names, timing, words
+from watchtrain.model.run import Run
+from watchtrain.records import tables
+from watchtrain.rules.closing import closing_lines
+from watchtrain.rules.reporting import finding_line
+from watchtrain.rules.time_limit import seconds_left
+from watchtrain.rules.verdict import troubles
+from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.follower import Follower
+from watchtrain.runs.sources import open_feed
+
+_POLL_SECONDS = 0.2
+_LOOK_AGAIN_SECONDS = 0.5
+_JUDGE_SECONDS = 0.5
+# Status lines come ever more rarely, so that a day's log stays readable.
+_FIRST_STATUS_SECONDS = 5.0
+_LONGEST_STATUS_SECONDS = 60.0
+_STATUS_GROWTH = 1.25
+# A run that has just ended may yet get an exit status.
+_SETTLE_SECONDS = 1.0
+_STALE_SECONDS = 5.0
+_KEPT_ROWS = 2048
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=RUN_HELP)
+    parser.add_argument(
+        "--every",
+        type=_seconds,
+        metavar="SECONDS",
+        help="between status lines (default: from 5, slowing to 60)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return follow(arguments.runs, arguments.every)
+
+
+def follow(references: list[str], every_seconds: float | None = None) -> int:
+    """Until every run has ended."""
+    wanted: list[str | None] = [*dict.fromkeys(references)] or [None]
+    tails = [_Tail(reference, every_seconds) for reference in wanted]
+    with contextlib.ExitStack() as stack:
+        for tail in tails:
+            stack.callback(tail.close)
+        while True:
+            for tail in tails:
+                prefix = f"[{tail.reference}] " if len(wanted) > 1 else ""
+                text.say(f"{time.strftime('%H:%M:%S')} {prefix}{line}" for line in tail.news())
+            sys.stdout.flush()
+            if not (tails := [tail for tail in tails if not tail.is_over]):
+                return 0
+            time.sleep(_POLL_SECONDS)
+
+
+def _seconds(given: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(given) > 0:
+            return float(given)
+    raise argparse.ArgumentTypeError(f"{given!r} is not a number of seconds above zero")
+
+
+class _Tail:
+    def __init__(self, reference: str | None, every_seconds: float | None) -> None:
+        self.reference = reference
+        self.is_over = False
+        self._every_seconds = every_seconds
+        self._follower: Follower | None = None
+        self._looked = self._judged = self._status_due = -math.inf
+        self._ended_at: float | None = None
+        self._status_seconds = _FIRST_STATUS_SECONDS
+        self._told: dict[tuple[str, str], tuple[object, ...]] = {}
+        self._notes: set[str] = set()
+        self._is_troubled = False
+        self._attempt: int | None = None
+
+    def close(self) -> None:
+        if self._follower:
+            self._follower.close()
+
+    def news(self) -> Iterator[str]:
+        if self._follower is None and time.monotonic() - self._looked >= _LOOK_AGAIN_SECONDS:
+            yield from self._open()
+        if self._follower is None:
+            return
+        self._follower.refresh()
+        state, trouble, now = self._follower.run, self._follower.feed.trouble, time.monotonic()
+        if bool(trouble) != self._is_troubled:
+            self._is_troubled = bool(trouble)
+            yield trouble or "following again"
+        if state.lead is None:
+            if state.all_hosts and all(host.presence.status != "alive" for host in state.hosts):
+                raise RunError(f"{self.reference or 'the newest run'} ended before it recorded anything")
+            return
+        if self._attempt is not None and state.attempt != self._attempt:
+            yield f"{state.name} was started again"
+        self._attempt = state.attempt
+        self._ended_at = None if state.state == "running" else self._ended_at or now
+        self.is_over = (
+            self._ended_at is not None and max(now - self._ended_at, state.age_seconds) >= _SETTLE_SECONDS
+        )
+        if self.is_over or (now >= self._status_due and state.state == "running" and not trouble):
+            self._status_due = now + (self._every_seconds or self._status_seconds)
+            self._status_seconds = min(self._status_seconds * _STATUS_GROWTH, _LONGEST_STATUS_SECONDS)
+            yield _status_line(state)
+        if self.is_over or (now - self._judged >= _JUDGE_SECONDS and state.state == "running"):
+            self._judged = now
+            yield from self._findings(state)
+            yield from (f"note: {notice}" for notice in state.notices if notice not in self._notes)
+            self._notes.update(state.notices)
+        if self.is_over:
+            yield closing_lines(state)[0]
+
+    def _open(self) -> Iterator[str]:
+        is_first, self._looked = self._looked == -math.inf, time.monotonic()
+        try:
+            self._follower = Follower(open_feed(self.reference), _KEPT_ROWS)
+        except NoRunYet as reason:
+            if is_first:
+                yield f"waiting: {reason}"
+
+    def _findings(self, run: Run) -> Iterator[str]:
+        for finding, _ in troubles(run):
+            key, standing = (finding.kind, finding.subject), (finding.active, finding.severity)
+            if self._told.get(key) != standing:
+                self._told[key] = standing
+                yield finding_line(finding)
+
+
+def _status_line(run: Run) -> str:
+    assert run.lead
+    parts = [run.name, f"step {text.progress(run.step, run.total_steps)}"]
+    losses = names.training_losses(run.metrics)[:1] + names.validation_losses(run.metrics)[:1]
+    parts += [f"{name} {words.number(run.curve(name).values[-1])}" for name in losses]
+    if pace := timing.recent_pace(run.lead):
+        waits = "" if pace.wait_seconds is None else f" (wait {words.duration(pace.wait_seconds)})"
+        parts.append(f"{words.duration(pace.step_seconds)}/step{waits}")
+    if run.state == "running":
+        if (eta := timing.eta_seconds(run)) is not None:
+            parts.append(f"ETA {words.duration(eta)}")
+        if (left := seconds_left(run)) is not None and left > 0:
+            parts.append(f"job ends in {words.duration(left)}")
+        if (pulse := run.lead.pulse) and pulse.phase != tables.TRAINING:
+            parts.append(pulse.phase)
+        if run.age_seconds > _STALE_SECONDS:
+            parts.append(f"no news for {words.duration(run.age_seconds)}")
+    return "  ".join(parts)

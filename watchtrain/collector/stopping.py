@@ -1,0 +1,59 @@
+"""Ends the job for `stop_on`. From outside, so it works whatever the trainers are stuck in."""
+
+import contextlib
+import subprocess
+import time
+
+import psutil
+
+from watchtrain.records.launch import Launch
+
+# For a script that saves a checkpoint on SIGTERM.
+_GRACE_SECONDS = 10.0
+_SCANCEL_SECONDS = 5.0
+
+
+def processes_to_stop(trainers: list[int], launch: Launch) -> list[psutil.Process]:
+    """With torchrun's agent first, which would start them again."""
+    found = []
+    for pid in trainers:
+        with contextlib.suppress(psutil.Error):
+            trainer = psutil.Process(pid)
+            found += [parent for parent in trainer.parents() if parent.pid == launch.agent]
+            found.append(trainer)
+    return sorted(dict.fromkeys(found), key=lambda process: process.pid != launch.agent)
+
+
+def stop(processes: list[psutil.Process], launch: Launch) -> None:
+    """Asks, then insists. What the trainers leave behind, such as a hung loader worker, goes too."""
+    trainers = [process for process in processes if process.pid != launch.agent]
+    below: list[psutil.Process] = []
+    for trainer in trainers:
+        with contextlib.suppress(psutil.Error):
+            below += [child for child in trainer.children(recursive=True) if child != psutil.Process()]
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    _signal_step(launch, "TERM")
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while any(map(_is_running, trainers)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    for process in (*trainers, *below):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    if time.monotonic() >= deadline:
+        _signal_step(launch, "KILL")
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _signal_step(launch: Launch, name: str) -> None:
+    """Other launchers end all ranks when one dies. srun does not, and some may be unwatched."""
+    if launch.step:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            command = ["scancel", f"--signal={name}", launch.step]
+            subprocess.run(command, capture_output=True, timeout=_SCANCEL_SECONDS)

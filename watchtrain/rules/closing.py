@@ -1,0 +1,34 @@
+"""The few lines with which a run ends, in the job's output and in `tail`."""
+
+from watchtrain.model import timing, words
+from watchtrain.model.host import Host
+from watchtrain.model.run import Run
+from watchtrain.rules.reporting import finding_line
+from watchtrain.rules.verdict import troubles
+
+_MOST_FINDINGS = 3
+_MOST_LINE_LENGTH = 200
+
+
+def closing_lines(run: Run, host: Host | None = None) -> list[str]:
+    """One line if all is well. With `host`, as its collector can say it: before the process has exited."""
+    assert run.lead
+    states = {rank.state for rank in run.current_ranks} - {"running", "finished"}
+    state: str = next((state for state in ("lost", "failed", "killed") if state in states), "finished")
+    if host and state == "finished":
+        state = "ended"  # the exit status may yet say otherwise
+    heading = f"{run.name} {state} at step {run.step:,}"
+    if run.lead.host.opening.timed:
+        heading += f" after {words.duration(timing.wall_seconds(run.lead))}"
+    alarms = [trouble.finding for trouble in troubles(run) if trouble.finding.severity != "info"]
+    if not alarms:
+        return [f"{heading}, with no warning"]
+    lines = [finding_line(finding._replace(advice="")) for finding in alarms[:_MOST_FINDINGS]]
+    lines = [
+        line if len(line) <= _MOST_LINE_LENGTH else line[: _MOST_LINE_LENGTH - 1] + "…" for line in lines
+    ]
+    advice = f"; see: watchtrain report {run.id}" if host else ""
+    return [
+        f"{heading}, with {words.counted(len(alarms), 'finding')}{advice}",
+        *(f"  {line}" for line in lines),
+    ]

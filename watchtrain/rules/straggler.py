@@ -1,0 +1,224 @@
+"""`straggler`: one rank holds up the others.
+
+Ranks in lockstep all have the same step time, so what is compared is each rank's own work: its time
+less what may be waiting for other ranks. That is measured in several ways, the surest first. Each
+window is on its own host's clock.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from watchtrain.model import timing, words
+from watchtrain.model.hot_lines import hot_lines
+from watchtrain.model.rank import Rank
+from watchtrain.records import tables
+from watchtrain.records.findings import Finding
+from watchtrain.records.hardware import CudaDevice
+from watchtrain.records.stacks import Site
+from watchtrain.rules.rule import Context, Rule
+
+_WINDOW_SECONDS = 20.0
+_LEAST_SECONDS = 5.0
+_LEAST_STEPS = 4
+# Of the wall time: what the others must lose, for the finding to fire and for it to stay.
+_LEAST_LOSS = 0.15
+_LEAST_LOSS_TO_STAY = 0.1
+_SAMPLES_PER_SECOND = 20
+_NOISE_DEVIATIONS = 3.5
+_LOCKSTEP_RATIO = 1.25
+# A rank whose GPU is this busy is not held back by what its Python does meanwhile.
+_BUSY_GPU = 0.9
+
+# Where a rank may be waiting for others, from the surest down. A line that matches none is its own work.
+_WAITING_PLACES = (
+    r"all_?(reduce|gather|to_all)|reduce_scatter|barrier|broadcast|wait_for_everyone|\bdist\.|"
+    r"(?<!torch)\.(gather|reduce|recv|wait)\w*\(|Accelerator\.(gather|reduce)|Metric\.|sync_dist",
+    r"backward|Trainer\.|\.(item|cpu|tolist|numpy)\(\)|synchronize|float\(",
+    r"Parallel\.|Engine\.|Fabric|GradScaler|Optimizer\.|Module\.|clip_grad_norm|SyncBatchNorm",
+)
+_PHASE_WORDS = {
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "optimizer": "the optimizer",
+    "gc": "garbage collection",
+}
+
+
+class _Window(NamedTuple):
+    rank: Rank
+    start: float
+    end: float
+    pace: timing.Pace
+    sampled: dict[Site, float]  # the trainer's, while training
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+_Measure = Callable[[_Window], float | None]
+
+
+def _window(rank: Rank, start: float, end: float) -> _Window | None:
+    pace = timing.pace(rank, start + rank.clock_shift, end + rank.clock_shift)
+    if pace is None:
+        return None
+    sites = rank.profile.seconds(start, end).items()
+    sampled = {site: seconds for site, seconds in sites if not site.worker and site.phase == tables.TRAINING}
+    return _Window(rank, start, end, pace, sampled)
+
+
+def _recent(rank: Rank) -> _Window | None:
+    """Without the first second of steps, which holds the start-up's work."""
+    seconds = rank.history.pace.between(rank.started + rank.clock_shift).time
+    if len(seconds) < 3 or rank.state != "running":
+        return None
+    end = seconds[-1] - rank.clock_shift
+    start = min(
+        end - _WINDOW_SECONDS, seconds[max(len(seconds) - 1 - 2 * _LEAST_STEPS, 0)] - rank.clock_shift
+    )
+    window = _window(rank, max(start, seconds[0] - rank.clock_shift), end)
+    return (
+        window if window and window.seconds >= _LEAST_SECONDS and window.pace.steps >= _LEAST_STEPS else None
+    )
+
+
+@lru_cache(4096)
+def _waiting_likelihood(site: Site) -> int:
+    """From 0, for the rank's own work, up."""
+    text = "" if site.fetching else f"{site.call} {site.frame.text}"
+    return next(
+        (len(_WAITING_PLACES) - n for n, place in enumerate(_WAITING_PLACES) if re.search(place, text)), 0
+    )
+
+
+def _data_wait(window: _Window) -> float | None:
+    wait = window.pace.wait_seconds
+    return None if wait is None else wait * window.pace.steps / window.seconds
+
+
+def _sampled_up_to(likelihood: int) -> _Measure:
+    def measure(window: _Window) -> float | None:
+        total = sum(window.sampled.values())
+        own = sum(
+            seconds for site, seconds in window.sampled.items() if _waiting_likelihood(site) <= likelihood
+        )
+        stepping = min(window.pace.step_seconds * window.pace.steps / window.seconds, 1.0)
+        return own / total * stepping if total else None
+
+    return measure
+
+
+def _outside_backward(window: _Window) -> float | None:
+    backward = window.rank.tally("backward_seconds", window.start, window.end)
+    stepping = window.pace.step_seconds * window.pace.steps
+    return None if backward is None else max(stepping - backward, 0.0) / window.seconds
+
+
+# With whether they are sampled, and so noisy.
+_MEASURES: tuple[tuple[_Measure, bool], ...] = (
+    (_data_wait, False),
+    (_sampled_up_to(0), True),
+    (_sampled_up_to(1), True),
+    (_outside_backward, False),
+    (_sampled_up_to(2), True),
+)
+
+
+def _check(context: Context) -> Iterator[Finding]:
+    windows = list(filter(None, map(_recent, context.ranks))) if len(context.ranks) > 1 else []
+    rates = sorted(window.pace.steps / window.seconds for window in windows)
+    if len(windows) < 2 or rates[-1] > _LOCKSTEP_RATIO * rates[0]:
+        return  # tasks that go at their own pace wait for nobody
+    least = _LEAST_LOSS_TO_STAY if context.is_firing("straggler") else _LEAST_LOSS
+    for measure, is_sampled in _MEASURES:
+        shares = [(share, window) for window in windows if (share := measure(window)) is not None]
+        if len(shares) < 2:
+            continue
+        shares.sort(key=lambda pair: pair[0])
+        usual_share, usual = shares[(len(shares) - 1) // 2]
+        noise = (
+            _NOISE_DEVIATIONS * math.sqrt(0.5 / (usual.seconds * _SAMPLES_PER_SECOND)) if is_sampled else 0.0
+        )
+        bar = max(usual_share + max(least, noise), usual_share * context.thresholds.straggler_ratio)
+        slow = [window for share, window in shares[::-1] if share > bar and not _gpu_is_busy(window)]
+        if slow and _is_steady(slow[0], measure, usual_share + least / 2):
+            yield _describe(slow, usual, measure(slow[0]) or 0.0, usual_share)
+            return
+        if shares[-1][0] > usual_share + max(least, noise):
+            return  # a less sure measure could mistake the ranks that wait for this one
+
+
+def _is_steady(window: _Window, measure: _Measure, bar: float) -> bool:
+    """One long pause, such as a checkpoint that only one rank writes, is in one half only."""
+    middle = (window.start + window.end) / 2
+    halves = _window(window.rank, window.start, middle), _window(window.rank, middle, window.end)
+    return all(half and (measure(half) or 0.0) > bar for half in halves)
+
+
+def _gpu_is_busy(window: _Window) -> bool:
+    cards = (window.rank.host.table(tables.GPU, card.subject) for card in window.rank.facts(CudaDevice))
+    return any(
+        (card.between(window.start, window.end).mean("utilization") or 0) > _BUSY_GPU for card in cards
+    )
+
+
+def _describe(slow: list[_Window], usual: _Window, share: float, usual_share: float) -> Finding:
+    window, rank = slow[0], slow[0].rank
+    step_seconds = window.seconds / window.pace.steps
+    phase, site = _culprit(window, usual, share - usual_share)
+    where = site.frame if site else None
+    if phase == "data loading":
+        in_workers = hot_lines(rank, window.start, window.end, worker=True)
+        where = in_workers[0].frame if in_workers else where
+        advice = "See what differs for that rank: its shard of the data, its node's storage, its cores."
+    else:
+        advice = "Share out the work that only this rank does; if all run the same code, check its node."
+    hosts = {other.rank.host.name for other in slow}
+    evidence = [f"A step takes {words.duration(step_seconds)} on every rank, since the others wait."]
+    if len(slow) > 1:
+        together = f", all on {rank.host.name}" if len(hosts) == 1 else ""
+        evidence.append(f"Also slow: {words.ranks(other.rank.number for other in slow[1:])}{together}.")
+    return Finding(
+        "straggler",
+        "warning",
+        f"Rank {rank.number} on {rank.host.name} is slow in {phase}, which costs the others "
+        f"{words.percent(min(share - usual_share, 1.0))} of their time: "
+        f"{words.duration(share * step_seconds)} a step against their "
+        f"{words.duration(usual_share * step_seconds)}",
+        advice,
+        where if where and where.own else None,
+        tuple(evidence),
+        rank=rank.number,
+    )
+
+
+def _culprit(window: _Window, usual: _Window, loss: float) -> tuple[str, Site | None]:
+    """The phase that explains most of the loss, and the line with the most time beyond the usual."""
+
+    def excess(measure: _Measure) -> float:
+        return (measure(window) or 0.0) - (measure(usual) or 0.0)
+
+    def tally(name: str) -> _Measure:
+        return lambda one: (one.rank.tally(f"{name}_seconds", one.start, one.end) or 0.0) / one.seconds
+
+    phases = {"data loading": excess(_data_wait)} | {
+        said: excess(tally(name)) for name, said in _PHASE_WORDS.items()
+    }
+    phase = max(phases, key=phases.__getitem__)
+    phase = phase if phases[phase] > loss / 2 else "compute"
+    sites = [site for site in window.sampled if site.fetching or phase != "data loading"]
+    site = max(
+        sites,
+        key=lambda site: window.sampled[site] / window.seconds - usual.sampled.get(site, 0.0) / usual.seconds,
+        default=None,
+    )
+    return "data loading" if site and site.fetching else phase, site
+
+
+RULES = (
+    Rule("straggler", _check, "run", fire_after_seconds=3.0, clear_after_seconds=10.0, every_seconds=3.0),
+)

@@ -1,0 +1,64 @@
+"""`time-limit`: the job will be ended before the run is done."""
+
+import math
+from collections.abc import Iterator
+
+from watchtrain.model import timing, words
+from watchtrain.model.run import Run
+from watchtrain.records import tables
+from watchtrain.records.findings import Finding
+from watchtrain.records.lifecycle import Deadline
+from watchtrain.rules.rule import Context, Rule
+
+# The first steps are slow for reasons that pass.
+_LEAST_STEPS = 5
+_LEAST_SECONDS = 5.0
+# The ETA's error falls as the run goes on: it must overshoot by this much over the root of the steps seen.
+_DOUBT = 0.5
+_CLEAR_SHARE = 0.95
+# A job that still runs so long after its end has been given more time.
+_OVERDUE_SECONDS = 120.0
+
+
+def seconds_left(run: Run) -> float | None:
+    """At the latest news from the first host that knows the job's end, and on that host's clock."""
+    return next((end.time - host.now for host in run.hosts if (end := host.fact(Deadline))), None)
+
+
+def last_checkpoint(run: Run) -> str:
+    """As a clause."""
+    saved = [
+        (rank.now - table.time[-1], int(table["step"][-1]))
+        for rank in run.current_ranks
+        if len(table := rank.table(tables.PHASES, tables.CHECKPOINT))
+    ]
+    if not saved:
+        return "no checkpoint has been seen"
+    age, step = min(saved)
+    when = "ago" if run.state == "running" else "before the end"
+    return f"the last checkpoint was {words.duration(max(round(age), 1))} {when}, at step {step:,}"
+
+
+def _check(context: Context) -> Iterator[Finding]:
+    run = context.run
+    left, eta = seconds_left(run), timing.eta_seconds(run)
+    if left is None or not eta or left < -_OVERDUE_SECONDS or run.lead is None or run.total_steps is None:
+        return
+    pace = timing.pace(run.lead, run.lead.started + run.lead.clock_shift)
+    if pace is None or pace.steps < _LEAST_STEPS or pace.steps * pace.step_seconds < _LEAST_SECONDS:
+        return
+    left = max(left, 0.0)
+    margin = _CLEAR_SHARE if context.is_firing("time-limit") else 1 + _DOUBT / math.sqrt(pace.steps)
+    if eta > left * margin:
+        reached = run.step + int((run.total_steps - run.step) * min(left / eta, 1.0))
+        needed = words.duration((run.lead.now - run.lead.started + eta) * 1.1)
+        yield Finding(
+            "time-limit",
+            "warning",
+            f"The job ends in {words.duration(left)}, near step {reached:,} of {run.total_steps:,}, "
+            f"but the run needs {words.duration(eta)} more; {last_checkpoint(run)}",
+            f"Save a checkpoint before then and resume from it, or ask for about {needed} in all.",
+        )
+
+
+RULES = (Rule("time-limit", _check, "run", fire_after_seconds=4.0, clear_after_seconds=0.0),)

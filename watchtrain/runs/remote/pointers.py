@@ -1,0 +1,81 @@
+"""How a plain shell finds watchtrain, and its runs, when only jobs have them in their environment.
+
+Each collector leaves a file of four lines below the home directory: its Python, that Python's two
+search paths, and the runs folder.
+"""
+
+import contextlib
+import os
+import sys
+import zlib
+
+from watchtrain import places
+
+_BELOW_HOME = ".local/state/watchtrain-pointers"
+_MOST_POINTERS = 64
+NOT_FOUND_STATUS = 127
+
+# Fed to the far end's `sh`, since the login shell may be csh or fish. It is the same for every host and
+# run. Statuses 1, 126 and 127 are those of a Python that cannot start watchtrain.
+BOOTSTRAP = f"""{{
+try() {{ "$@" serve; case $? in 1|126|127) ;; *) exit 0 ;; esac; }}
+pointers="$HOME/{_BELOW_HOME}"
+for name in `ls -t "$pointers" 2>/dev/null`; do
+  {{ IFS= read -r python; IFS= read -r modules; IFS= read -r libraries; }} < "$pointers/$name"
+  [ -x "$python" ] && try env PYTHONPATH="$modules" LD_LIBRARY_PATH="$libraries" "$python" -m watchtrain
+done
+for command in watchtrain "$HOME/.local/bin/watchtrain"; do
+  command -v "$command" > /dev/null && try "$command"
+done
+exit {NOT_FOUND_STATUS}
+}}
+""".encode()
+
+
+def leave_pointer(runs: str) -> None:
+    """May hang with the home directory. Raises OSError."""
+    lines = (sys.executable, os.environ.get("PYTHONPATH", ""), os.environ.get("LD_LIBRARY_PATH", ""), runs)
+    folder = _folder()
+    if any("\n" in line for line in lines) or not os.path.isabs(folder):
+        return
+    places.make_private_folder(folder)
+    path = os.path.join(folder, f"{zlib.crc32(os.fsencode(sys.executable + runs)):08x}")
+    draft = os.path.join(folder, f".{os.urandom(8).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(os.fsencode("\n".join(lines) + "\n"))
+        is_new = not os.path.exists(path)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+    if is_new:
+        _prune()
+
+
+def runs_folders() -> list[str]:
+    """This shell's own, then those that jobs have used."""
+    return list(dict.fromkeys([places.runs_folder(), *filter(os.path.isdir, _pointers().values())]))
+
+
+def _folder() -> str:
+    return os.path.expanduser(f"~/{_BELOW_HOME}")
+
+
+def _pointers() -> dict[str, str]:
+    """The runs folder that each file names."""
+    found = {}
+    for name in os.listdir(_folder()) if places.is_private_folder(_folder()) else ():
+        path = os.path.join(_folder(), name)
+        with contextlib.suppress(OSError, IndexError), open(path, "rb") as file:
+            found[path] = os.fsdecode(file.read(2**16).split(b"\n")[3])
+    return found
+
+
+def _prune() -> None:
+    """First those whose runs are gone, then the oldest."""
+    pointers = _pointers()
+    for path in sorted(pointers, key=lambda path: (os.path.isdir(pointers[path]), os.path.getmtime(path)))[
+        :-_MOST_POINTERS
+    ]:
+        os.unlink(path)
