@@ -61,10 +61,13 @@ def is_gradient_norm(name: str) -> bool:
     return words in (("gnorm",), ("gradnorm",)) or ("norm" in words and words[0].startswith("grad"))
 
 
-def is_validation_score(name: str) -> bool:
+def is_score(name: str) -> bool:
     """Such as an accuracy: higher is better."""
-    split, words = meaning(name)
-    return split in ("validation", "test") and not _SCORES.isdisjoint(words) and not is_loss(name)
+    return not _SCORES.isdisjoint(meaning(name).words) and not is_loss(name)
+
+
+def is_validation_score(name: str) -> bool:
+    return meaning(name).split in ("validation", "test") and is_score(name)
 
 
 @functools.lru_cache(maxsize=16_384)

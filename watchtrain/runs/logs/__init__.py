@@ -1,0 +1,1 @@
+"""Other tools' logs, turned into ordinary streams: files, entries, a timeline, then records."""

@@ -1,0 +1,123 @@
+"""Follows one file, which may grow, be written anew, or be replaced by another."""
+
+import os
+import re
+import stat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from watchtrain.runs.errors import RunError
+from watchtrain.runs.logs.delimited import NOT_A_LOG, CsvParser
+from watchtrain.runs.logs.entries import (
+    MAX_LINE_BYTES,
+    MAX_VALUES,
+    NO_ENTRIES,
+    Entries,
+    Parser,
+    Remarks,
+    Unreadable,
+    joined,
+)
+from watchtrain.runs.logs.events import EventParser, is_event_file
+from watchtrain.runs.logs.json_logs import DocumentParser, JsonLinesParser, is_json_lines
+
+TENSORBOARD = "TensorBoard"
+_LANDMARK_BYTES = 256
+_PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?\s*((#|//)[^\r\n]*[\r\n]\s*)*")
+
+Prints = NDArray[np.uint64]
+
+
+class GrowingLog:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.kind = ""  # known once the file has a beginning
+        self.modified = 0.0
+        self.remarks = Remarks()
+        self._parser: Parser | None = None
+        self._offset = self._values = 0
+        self._stamp: tuple[int, int, int] | None = None
+        self._first_bytes = self._last_bytes = b""
+        self._prints: list[Prints] = []  # of all entries that the file now holds
+        self._repeats: Prints = np.empty(0, np.uint64)  # of those given before it was written anew
+
+    def read(self) -> Entries:
+        """The entries that are new. Raises RunError, and FileNotFoundError while there is no file."""
+        try:
+            # Opening makes NFS show another host's writes. Without O_NONBLOCK, a named pipe would hang it.
+            with open(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode):
+                    raise Unreadable("is not a regular file")
+                stamp = status.st_ino, status.st_size, status.st_mtime_ns
+                if stamp == self._stamp:
+                    return NO_ENTRIES
+                self._stamp, self.modified = stamp, status.st_mtime
+                return self._unseen(self._parsed(file.fileno(), status.st_size))
+        except Unreadable as error:
+            raise RunError(f"{self.path} {error}") from None
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise RunError(f"cannot read {self.path}: {error.strerror}") from None
+
+    def _parsed(self, descriptor: int, size: int) -> Entries:
+        if self._parser is None or self._is_written_anew(descriptor):
+            self._begin(os.pread(descriptor, MAX_LINE_BYTES, 0))
+        if self._parser is None:
+            return NO_ENTRIES
+        pieces = []
+        while data := os.pread(descriptor, max(min(size - self._offset, MAX_LINE_BYTES), 0), self._offset):
+            self._offset += len(data)
+            self._last_bytes = (self._last_bytes + data[-_LANDMARK_BYTES:])[-_LANDMARK_BYTES:]
+            pieces.append(self._parser.feed(data))
+            self._values += sum(len(column.rows) for column in pieces[-1].metrics.values())
+            if self._values > MAX_VALUES:
+                raise Unreadable(f"has more than {MAX_VALUES:,} values, which is the limit")
+        return joined([*pieces, self._parser.pause()])
+
+    def _is_written_anew(self, descriptor: int) -> bool:
+        first, last = self._first_bytes, self._last_bytes
+        return (
+            isinstance(self._parser, DocumentParser)
+            or os.pread(descriptor, len(first), 0) != first
+            or os.pread(descriptor, len(last), self._offset - len(last)) != last
+        )
+
+    def _begin(self, head: bytes) -> None:
+        self._repeats, self._prints = np.concatenate([*self._prints, self._repeats]), []
+        self._offset, self._values, self.remarks = 0, 0, Remarks()
+        self._first_bytes, self._last_bytes = head[:_LANDMARK_BYTES], b""
+        name = os.path.basename(self.path)
+        title, text = os.path.splitext(name)[0], _PREAMBLE.sub(b"", head, 1)
+        if is_event_file(head) or "tfevents" in name.split(".")[:-1]:
+            self.kind, self._parser = TENSORBOARD, EventParser(self.remarks)
+        elif not text:
+            self._parser = None
+        elif b"\0" in head[:_LANDMARK_BYTES]:
+            raise Unreadable(NOT_A_LOG)
+        elif not text.startswith((b"{", b"[")):
+            self.kind, self._parser = "CSV", CsvParser(self.remarks, title)
+        elif is_json_lines(text):
+            self.kind, self._parser = "JSON Lines", JsonLinesParser(self.remarks, title)
+        else:
+            self.kind, self._parser = "JSON", DocumentParser(self.remarks, title)
+
+    def _unseen(self, entries: Entries) -> Entries:
+        """Lightning writes its file anew for each new column, and Hugging Face for each checkpoint."""
+        prints = _fingerprints(entries)
+        self._prints += [prints] if len(prints) else []
+        shared = min(len(prints), len(self._repeats))
+        differing = np.flatnonzero(prints[:shared] != self._repeats[:shared])
+        seen = int(differing[0]) if len(differing) else shared
+        self._repeats = self._repeats[:0] if len(differing) else self._repeats[shared:]
+        return entries.select(np.arange(len(prints)) >= seen) if seen else entries
+
+
+def _fingerprints(entries: Entries) -> Prints:
+    """They do not depend on the order of the columns."""
+    prints = entries.steps.view(np.uint64) * np.uint64(3)
+    for rows, values in entries.metrics.values():
+        prints[rows] += values.view(np.uint64)
+    return prints

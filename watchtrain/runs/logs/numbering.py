@@ -1,0 +1,105 @@
+"""Gives each of a log's entries its training step, and finds the restarts.
+
+One metric sets the pace: the training loss, if there is one. A restart is where its step goes back.
+"""
+
+import math
+
+import numpy as np
+
+from watchtrain.model import names
+from watchtrain.model.grid import Indices
+from watchtrain.records.decoder import Floats
+from watchtrain.runs.logs.entries import Entries, carried_forward
+
+_LARGEST_STEP = 2.0**53
+
+
+class Numbering:
+    def __init__(self) -> None:
+        self.note = ""  # says so if the numbers are not the log's own
+        self._pacer: str | None = None
+        self._counting = False
+        self._own_counters: dict[str, bool] = {}
+        # As of the latest entry with the pacer.
+        self._logged = self._step = self._epoch = math.nan
+        self._offset = 0.0
+
+    def number(self, entries: Entries, by_epoch: bool) -> tuple[Floats, Indices]:
+        """The steps, and the entries at which the job began again. There must be a metric."""
+        logged = np.where(np.abs(entries.steps) < _LARGEST_STEP, entries.steps, np.nan)
+        paced = self._paced_rows(entries)
+        if not self._counting and len(paced):
+            self._choose_counting(logged[paced], by_epoch)
+        if self._counting:
+            marks = np.zeros(len(logged))
+            marks[paced] = 1
+            steps = marks.cumsum() + (0 if math.isnan(self._step) else self._step)
+            self._step = steps[-1]
+            return steps, paced[:0]
+        steps = carried_forward(np.floor(logged), 0 if math.isnan(self._logged) else self._logged)
+        steps = self._across_epochs(steps, paced, entries)
+        reached = np.full(len(steps), np.nan)
+        reached[paced] = steps[paced]
+        self._place_other_counters(entries, steps, carried_forward(reached, self._step))
+        back = np.flatnonzero(np.diff(steps[paced], prepend=self._step) < 0)
+        self._step = steps[paced[-1]] if len(paced) else self._step
+        return steps, np.array([_restart(steps, paced, index) for index in back.tolist()], np.intp)
+
+    def _paced_rows(self, entries: Entries) -> Indices:
+        metrics = entries.metrics
+        losses = names.training_losses(metrics)
+        if self._pacer is None or (losses and not names.training_losses([self._pacer])):
+            candidates = losses or [name for name in metrics if name.lower() != "epoch"] or list(metrics)
+            self._pacer = max(candidates, key=lambda name: len(metrics[name].rows))
+        return metrics[self._pacer].rows if self._pacer in metrics else np.empty(0, np.intp)
+
+    def _choose_counting(self, logged: Floats, by_epoch: bool) -> None:
+        """Numbers that are missing, or that many values share, would lose values."""
+        if np.isnan(logged).all():
+            self._counting = math.isnan(self._step)
+            return
+        repeats = int((np.diff(logged, prepend=self._logged) == 0).sum())
+        if (logged % 1 > 0).any() or repeats > max(len(logged) * (0.4 if by_epoch else 0.6), 1):
+            self._counting = True
+            self.note = (
+                f"Steps count the values of {self._pacer}, since the log gives several the same number"
+            )
+
+    def _across_epochs(self, steps: Floats, paced: Indices, entries: Entries) -> Floats:
+        """A number that falls as the epoch rises counts batches within the epoch."""
+        offsets = np.zeros(len(steps))
+        if len(paced):
+            name = next((name for name in entries.metrics if name.lower() == "epoch"), "")
+            epochs, own = carried_forward(entries.dense(name), self._epoch)[paced], steps[paced]
+            before = np.append(self._logged, own[:-1])
+            wraps = (own < before) & (epochs > np.append(self._epoch, epochs[:-1]))
+            offsets[paced[wraps]] = before[wraps] + (own[wraps] == 0)
+            self._logged, self._epoch = own[-1], epochs[-1]
+            if wraps.any():
+                self.note = "Steps are added up over the epochs, since the log counts them anew in each"
+        offsets = offsets.cumsum() + self._offset
+        self._offset = offsets[-1]
+        return np.asarray(steps + offsets)
+
+    def _place_other_counters(self, entries: Entries, steps: Floats, reached: Floats) -> None:
+        """Scripts often number validations by epoch: those go to the step that training had reached."""
+        for name, (rows, _) in entries.metrics.items():
+            if name not in self._own_counters:
+                own, then = steps[rows], reached[rows]
+                if len(rows) == 1 and not then[0] > own[0]:
+                    continue  # a value from before training does not tell
+                lagging = then[-1] > 2 * own[-1] + 2 and not (own == then).all()
+                self._own_counters[name] = bool(
+                    lagging and (own[0] <= 1 if len(rows) == 1 else not then[-1] <= then[0])
+                )
+            if self._own_counters[name]:
+                steps[rows] = np.where(np.isnan(reached[rows]), 0, reached[rows])
+
+
+def _restart(steps: Floats, paced: Indices, index: int) -> int:
+    """Values that the new start logged ahead of the pacer belong to it."""
+    first, earliest = int(paced[index]), int(paced[index - 1]) + 1 if index else 0
+    while first > earliest and steps[first - 1] <= steps[paced[index]]:
+        first -= 1
+    return first

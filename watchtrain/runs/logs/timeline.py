@@ -1,0 +1,133 @@
+"""From entries to rows. A step's values share one time, and times rise, whatever the log's order."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from watchtrain.model.table import Table, in_time_order
+from watchtrain.records import tables
+from watchtrain.records.decoder import Floats, Rows
+from watchtrain.runs.logs.entries import Entries
+from watchtrain.runs.logs.numbering import Numbering
+
+# A log without a clock starts here, and its times only give the order.
+_UNTIMED_START = 1e9
+# Between two steps of the same time: a power of two, so that sums are exact.
+_TICK_SECONDS = 2.0**-18
+_LONGEST_STEP_SECONDS = 1e6
+# Beside a wait, these name the time of a step and not a clock: detectron2, OpenMMLab, timm.
+_STEP_TIMES = ("time", "batch_time", "iter_time", "step_time", "train/time", "train/batch_time")
+_WAITS = ("wait_seconds", "data_time", "train/data_time")
+_GAPS_REMEMBERED = 1000
+_FEWEST_ROWS_FOR_A_LAYOUT = 64
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.numbering = Numbering()
+        self.timed = False
+        self.start = self.now = math.nan
+        self.longest_gap_seconds = 0.0  # between recent entries, as far as the log tells
+        self._known = Table(("step", "at"))  # the steps since the latest restart, with their times
+        self._batches = 0
+
+    def rows(self, entries: Entries, by_epoch: bool) -> list[Rows]:
+        """There must be a metric."""
+        steps, restarts = self.numbering.number(entries, by_epoch)
+        clock = np.where((entries.times > 0) & (entries.times < 1e11), entries.times, np.nan)
+        if math.isnan(self.start):
+            self.timed = not np.isnan(clock).all()
+            self.start = self.now = (
+                float(clock[~np.isnan(clock)][0]) - _TICK_SECONDS if self.timed else _UNTIMED_START
+            )
+        costs = _costs(entries, by_epoch)
+        if not self.timed:
+            clock = self._elapsed_clock(entries)
+        times, cores = np.empty(len(steps)), []
+        for index, (first, stop) in enumerate(pairwise([0, *restarts.tolist(), len(steps)])):
+            if index:
+                self._known = Table(("step", "at"))
+            if stop > first:
+                part = slice(first, stop)
+                cores.append(self._new_steps(steps[part], clock[part], costs[:, part]))
+                times[part] = self._known["at"][self._known["step"].searchsorted(steps[part])]
+        core = np.concatenate(cores, axis=1)
+        self._batches += 1
+        return list(self._blocks(entries, core[:, core[0].argsort(kind="stable")], times, steps))
+
+    def _elapsed_clock(self, entries: Entries) -> Floats:
+        """Ultralytics and wandb log the seconds since training began."""
+        elapsed = entries.dense("time" if "lr/pg0" in entries.metrics else "_runtime")
+        return np.where((elapsed >= 0) & (elapsed < 1e9), self.start + elapsed, np.nan)
+
+    def _new_steps(self, steps: Floats, clock: Floats, costs: Floats) -> Floats:
+        """The step rows for the numbers not seen before, which it adds to those known."""
+        known = self._known
+        numbers, first, group = np.unique(steps, return_index=True, return_inverse=True)
+        core = np.full((4, len(numbers)), np.nan)
+        core[1] = numbers
+        for row, cost in zip(core[2:], costs, strict=True):
+            row[group[~np.isnan(cost)]] = cost[~np.isnan(cost)]
+        core[3] = np.minimum(core[3], core[2])
+        last = known["step"][-1] if len(known) else -math.inf
+        ahead = (numbers > last) & (np.maximum.accumulate(steps)[first] == numbers)
+        late = ~ahead & (known["step"].searchsorted(numbers) == known["step"].searchsorted(numbers, "right"))
+        floor = self.now if not len(known) else max(self.start, known["at"][0] - _TICK_SECONDS)
+        if ahead.any():
+            core[:, ahead] = self._timed(core[:, ahead], clock[first[ahead]], last)
+            known.extend(("step", "at"), core[1::-1, ahead])
+        if late.any():
+            before = min(numbers[0], known["step"][0]) - 1
+            core[0, late] = np.interp(
+                numbers[late], np.append(before, known["step"]), np.append(floor, known["at"])
+            )
+            known.extend(("step", "at"), core[1::-1, late])
+        return core[:, ahead | late]
+
+    def _timed(self, core: Floats, clock: Floats, last: float) -> Floats:
+        """Fills in the times of steps that move training on, and their seconds where a clock tells them."""
+        strides = np.diff(core[1], prepend=last)
+        told = ~np.isnan(clock)
+        if told.any() or self.timed:
+            gaps = np.diff(clock, prepend=self.now if math.isfinite(last) else np.nan)
+            core[2] = np.where(np.isnan(core[2]) & (gaps > 0), gaps / strides, core[2])
+            wanted = np.where(told, clock, self.now)
+        else:
+            gaps = core[2] * np.where(np.isfinite(strides), strides, 1)
+            wanted = self.now + np.where(gaps > 0, gaps.clip(max=_LONGEST_STEP_SECONDS), 1).cumsum()
+        recent = gaps[-_GAPS_REMEMBERED:]
+        self.longest_gap_seconds = max(self.longest_gap_seconds, float(recent[recent > 0].max(initial=0)))
+        ticks = np.arange(1, len(clock) + 1) * max(_TICK_SECONDS, 4 * math.ulp(float(wanted.max())))
+        core[0] = np.maximum.accumulate(np.maximum(wanted - ticks, self.now)) + ticks
+        self.now = float(core[0, -1])
+        return core
+
+    def _blocks(self, entries: Entries, core: Floats, times: Floats, steps: Floats) -> Iterator[Rows]:
+        """Metrics with a value for each new step share their rows, which is far quicker to read."""
+        shared: dict[str, Floats] = {}
+        others = []
+        for name, (rows, values) in entries.metrics.items():
+            if name in tables.STEP_COLUMNS[2:]:
+                continue
+            if len(rows) >= _FEWEST_ROWS_FOR_A_LAYOUT and np.array_equal(times[rows], core[0]):
+                shared[name] = values
+            else:
+                data = np.stack([times[rows], steps[rows], np.full(len(rows), self._batches), values])
+                others.append(Rows(tables.VALUES, 0, "", (*tables.VALUE_COLUMNS, name), in_time_order(data)))
+        if core.size:
+            yield Rows(
+                tables.STEPS, 0, "", (*tables.STEP_COLUMNS, *shared), np.vstack([core, *shared.values()])
+            )
+        yield from others
+
+
+def _costs(entries: Entries, by_epoch: bool) -> Floats:
+    """The seconds of each entry's step and of its wait, where the log states them."""
+    wait = next((name for name in _WAITS if name in entries.metrics), "")
+    candidates = ("step_seconds", *(_STEP_TIMES if wait else ()), *(("epoch_time",) if by_epoch else ()))
+    step = next((name for name in candidates if name in entries.metrics), "")
+    costs = np.stack([entries.dense(step), entries.dense(wait)])
+    costs[~((costs >= 0) & (costs < _LONGEST_STEP_SECONDS))] = np.nan
+    return costs
