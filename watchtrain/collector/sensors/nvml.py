@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pynvml
@@ -31,54 +31,57 @@ class Card:
         self.number, self.board = number, board or self
         self.lost = False
         self._handle = handle
-        self.uuid: str = self._ask(pynvml.nvmlDeviceGetUUID) or f"GPU-{number}"
-        self.model: str = self._ask(pynvml.nvmlDeviceGetName) or "NVIDIA GPU"
+        self.uuid: str = self._ask("nvmlDeviceGetUUID") or f"GPU-{number}"
+        self.model: str = self._ask("nvmlDeviceGetName") or "NVIDIA GPU"
 
     def instances(self) -> Iterator["Card"]:
-        mode = self._ask(pynvml.nvmlDeviceGetMigMode)
+        mode = self._ask("nvmlDeviceGetMigMode")
         if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
-            for index in range(self._ask(pynvml.nvmlDeviceGetMaxMigDeviceCount) or 0):
-                if handle := self._ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, index):
+            for index in range(self._ask("nvmlDeviceGetMaxMigDeviceCount") or 0):
+                if handle := self._ask("nvmlDeviceGetMigDeviceHandleByIndex", index):
                     yield Card(self.number, handle, self)
 
     def processes(self) -> dict[int, int | None] | None:
         """Bytes by process id, which in a container may be the host's."""
-        listed = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        listed = self._ask("nvmlDeviceGetComputeRunningProcesses")
         return None if listed is None else {one.pid: one.usedGpuMemory for one in listed}
 
     def read(self) -> dict[str, float | None]:
         """By the GPU table's columns."""
         board = self.board
         self.lost = board.lost = False
-        use = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        use = self._ask("nvmlDeviceGetUtilizationRates")
         # The older call counts the driver's own reserve as used.
-        memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2) or self._ask(
-            pynvml.nvmlDeviceGetMemoryInfo
+        memory = self._ask("nvmlDeviceGetMemoryInfo", pynvml.nvmlMemory_v2) or self._ask(
+            "nvmlDeviceGetMemoryInfo"
         )
-        reasons = board._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        reasons = board._ask("nvmlDeviceGetCurrentClocksEventReasons")
         if reasons is None:
-            reasons = board._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+            reasons = board._ask("nvmlDeviceGetCurrentClocksThrottleReasons")
         return {
             "utilization": use.gpu / 100 if use else None,
             "memory_bytes": memory.used if memory else None,
             "memory_limit_bytes": memory.used + memory.free if memory else None,
-            "power_watts": _watts(board._ask(pynvml.nvmlDeviceGetPowerUsage)),
-            "temperature_celsius": board._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
+            "power_watts": _watts(board._ask("nvmlDeviceGetPowerUsage")),
+            "temperature_celsius": board._ask("nvmlDeviceGetTemperatureV", pynvml.NVML_TEMPERATURE_GPU)
+            or board._ask("nvmlDeviceGetTemperature", pynvml.NVML_TEMPERATURE_GPU),
             "throttle_reasons": reasons,
-            "clock_megahertz": board._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+            "clock_megahertz": board._ask("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM),
             **board._ratings,
         }
 
     @functools.cached_property
     def _ratings(self) -> dict[str, float | None]:
         return {
-            "power_limit_watts": _watts(self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit)),
-            "clock_limit_megahertz": self._ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM),
+            "power_limit_watts": _watts(self._ask("nvmlDeviceGetEnforcedPowerLimit")),
+            "clock_limit_megahertz": self._ask("nvmlDeviceGetMaxClockInfo", pynvml.NVML_CLOCK_SM),
         }
 
-    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
+    def _ask(self, function: str, *arguments: Any) -> Any:
+        """By name, since each release of the binding adds some functions and drops others."""
+        call = getattr(pynvml, function, None)
         try:
-            return call(self._handle, *arguments)
+            return call and call(self._handle, *arguments)
         except _REFUSALS as error:
             self.lost |= getattr(error, "value", None) == pynvml.NVML_ERROR_GPU_IS_LOST
             return None
