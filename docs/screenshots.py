@@ -5,7 +5,16 @@
 Needs tmux, Pillow, torch and the DejaVu fonts.
 """
 
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -15,8 +24,11 @@ from rich.text import Text
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
+from tests.support.processes import WATCHTRAIN, until  # noqa: E402
+from tests.tui.terminal import Terminal  # noqa: E402
 from watchtrain.charts.raster import BRAILLE, DOT_BITS  # noqa: E402
 
+SIZE = 132, 36
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 12, 24, 12
 FONTS = {bold: ImageFont.truetype(f"DejaVuSansMono{'-Bold' * bold}.ttf", 20) for bold in (False, True)}
 
@@ -54,3 +66,51 @@ def paint_character(
             if ord(character) & bit:
                 left, top = x + 1 + side * CELL_WIDTH // 2, y + 1 + (3 - height) * CELL_HEIGHT // 4
                 draw.ellipse((left, top, left + 3, top + 3), ink)
+
+
+@contextlib.contextmanager
+def watching(scenario: str, folder: str, steps: int) -> Iterator[Terminal]:
+    """Starts the demo's training, and yields its dashboard once it has made so many steps."""
+    env = {"PATH": os.environ["PATH"], "WATCHTRAIN_DIR": f"{folder}/runs", "OMP_NUM_THREADS": "1"}
+    # From a copy, so that no image shows where the checkout is.
+    script = shutil.copy(ROOT / "demo" / "train.py", folder)
+    with open(f"{folder}/{scenario}.log", "w") as log:
+        trainer = subprocess.Popen(
+            [sys.executable, script, scenario], env=env, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        with Terminal([*WATCHTRAIN, "attach", scenario], env, SIZE) as terminal:
+            until(lambda: step_shown(terminal) >= steps, 900, 1)
+            yield terminal
+    finally:
+        os.killpg(trainer.pid, signal.SIGTERM)
+        trainer.wait()
+
+
+def step_shown(terminal: Terminal) -> int:
+    found = re.search(r"step ([\d,]+)", terminal.screen())
+    return int(found[1].replace(",", "")) if found else 0
+
+
+def save(name: str, terminal: Terminal, keys: str = "") -> None:
+    terminal.press(*keys.split())
+    time.sleep(1)
+    picture(terminal.screen(colours=True), SIZE[0]).save(
+        ROOT / "docs" / "images" / f"{name}.png", optimize=True
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="demo-", ignore_cleanup_errors=True) as folder:
+        with watching("starved", folder, steps=1000) as terminal:
+            terminal.wait_for("INPUT-BOUND")
+            save("overview", terminal)
+            save("time", terminal, "4")
+            save("crosshair", terminal, "1 t Left S-Left S-Left + + + s")
+        with watching("hanging", folder, steps=300) as terminal:
+            terminal.wait_for("STALL", seconds=300)
+            save("findings", terminal, "3")
+
+
+if __name__ == "__main__":
+    main()

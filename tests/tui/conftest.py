@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 
 from tests.support.processes import until
@@ -15,7 +13,7 @@ class Viewer:
     def __init__(self, references, size):
         sources = [Source(reference) for reference in references]
         until(lambda: all(source.loaded or source.waiting for source in sources), every=0.002)
-        self.session = Session(sources, lambda: None, contextlib.nullcontext)
+        self.session = Session(sources, lambda: None)
         self.dashboard = Dashboard(self.session)
         self.size = size
         self.look()

@@ -56,9 +56,6 @@ class Terminal:
         """One of tmux's format variables, such as `pane_pid`."""
         return self._tmux("display-message", "-p", f"#{{{variable}}}").strip()
 
-    def exit_status(self):
-        return int(until(lambda: self.ask("pane_dead_status")))
-
     def _tmux(self, *words):
         command = ["tmux", "-u", "-f", os.devnull, "-S", f"{self._folder.name}/socket", *words]
         return subprocess.run(command, env=self._env, check=True, capture_output=True, text=True).stdout

@@ -1,6 +1,9 @@
+import threading
+
 import numpy as np
 import pytest
 
+from tests.support.processes import until
 from tests.support.streams import FakeHost
 from tests.tui import scenes
 from watchtrain.records import tables
@@ -83,6 +86,34 @@ def test_it_waits_for_a_run_and_follows_it(view, runs_folder):
     assert "step 20" in viewer.look()
 
 
+def test_a_run_that_starts_later_takes_the_place_of_an_old_one(view, runs_folder):
+    scenes.dead(epochs=1).save(runs_folder)
+    viewer = view(None)
+    assert "crashed" in viewer.look()
+    scenes.empty("today").save(runs_folder)
+    viewer.wait_for("today  ● running")
+
+
+def test_a_run_that_was_watched_to_its_end_stays(view, runs_folder):
+    fake = scenes.empty("first")
+    fake.save(runs_folder)
+    viewer = view(None)
+    until(lambda: viewer.session.sources[0].seen_running)
+    fake.end()
+    fake.save(runs_folder)
+    scenes.empty("second").save(runs_folder)
+    assert "first  ✓ finished" in viewer.wait_for("a newer run, second, is live")
+
+
+def test_a_read_that_hangs_is_shown_and_holds_up_no_key(view):
+    viewer, released = view(scenes.healthy(epochs=1)), threading.Event()
+    viewer.session.sources[0].send(lambda feed: released.wait())
+    assert "live" not in viewer.wait_for("has had no answer for").splitlines()[0]
+    assert "hottest lines" in viewer.press("4")
+    released.set()
+    until(lambda: "no answer" not in viewer.look())
+
+
 def test_trouble_with_the_recording_is_shown(view):
     fake = scenes.healthy(epochs=1)
     fake.add(Dropped(0, "trainer", 1234), Notice("disk", "the disk is full"))
@@ -112,7 +143,9 @@ def test_a_log_without_a_clock_shows_its_metrics_and_no_times(view):
 
 def test_overlaid_runs_share_the_charts(view):
     screen = view(scenes.healthy("first"), scenes.healthy("second", seed=1, wait=0.03)).look()
-    assert not missing(screen, "first 0.4125", "second 0.4125", "first val", "first 40 ms", "second 68 ms")
+    assert not missing(
+        screen, "first 0.4125", "second 0.4125", "val loss  first 0.5", "first 40 ms", "second 68 ms"
+    )
 
 
 def test_users_text_stays_text(view):

@@ -106,7 +106,7 @@ def test_the_system_page_has_each_gpu_and_who_else_is_on_it(view):
         "jupyter (pid 4242, 512 MiB)",
         "power 92 W",
         "°C",
-        "4 workers",
+        "4 child processes",
         "/dev/shm",
     ):
         assert text in screen

@@ -1,8 +1,11 @@
 """The real command in a real terminal."""
 
+import contextlib
 import re
+import shlex
 import shutil
 
+import psutil
 import pytest
 
 from tests.support.processes import WATCHTRAIN, until
@@ -21,7 +24,8 @@ def attach(lab, *arguments, size=(80, 24), term="tmux-256color", **env):
 
 
 def test_a_real_loop_is_waited_for_followed_and_seen_to_die(lab):
-    with attach(lab, size=(120, 36)) as terminal:
+    command = f"{shlex.join(WATCHTRAIN)} attach; echo status $?"
+    with Terminal(["sh", "-c", command], lab.env) as terminal:
         terminal.wait_for("Waiting for a run")
         trainer = lab.start(
             """
@@ -37,7 +41,7 @@ def test_a_real_loop_is_waited_for_followed_and_seen_to_die(lab):
         print(0, file=trainer.stdin, flush=True)
         terminal.wait_for("✕ failed", "ZeroDivisionError", "train.py:6")
         terminal.press("q")
-        assert terminal.exit_status() == 0
+        terminal.wait_for("status 0")
 
 
 def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view):
@@ -92,6 +96,34 @@ def test_a_run_of_a_newer_format_is_refused_in_words(lab):
     (folder / "0.wt").write_bytes(frames.preamble(frames.FORMAT_VERSION + 1))
     with attach(lab, str(folder), size=(160, 24)) as terminal:
         assert "Traceback" not in terminal.wait_for("upgrade")
+
+
+def test_it_can_be_suspended_and_leaves_the_terminal_in_order_when_terminated(lab):
+    scenes.sick(epochs=1).save(lab.runs)
+    with Terminal(["bash", "--norc"], lab.env | {"PS1": "prompt> ", "HISTFILE": ""}) as terminal:
+        terminal.press(shlex.join([*WATCHTRAIN, "attach"]), "Enter")
+        terminal.wait_for("INPUT-BOUND")
+        terminal.press("C-z")
+        terminal.wait_for("Stopped")
+        terminal.press("fg", "Enter")
+        terminal.wait_for("INPUT-BOUND", "GPU use")
+        terminal.press("3")
+        terminal.wait_for("Evidence")
+        (viewer,) = psutil.Process(int(terminal.ask("pane_pid"))).children()
+        viewer.terminate()
+        until(lambda: not viewer.is_running())
+        until(lambda: (terminal.ask("alternate_on"), terminal.ask("mouse_any_flag")) == ("0", "0"))
+
+
+def test_it_ends_with_its_terminal_even_if_hangups_are_ignored(lab):
+    with Terminal(["sh", "-c", f"trap '' HUP; exec {shlex.join(WATCHTRAIN)} attach"], lab.env) as terminal:
+        terminal.wait_for("Waiting for a run")
+        viewer = psutil.Process(int(terminal.ask("pane_pid")))
+    try:
+        until(lambda: not viewer.is_running() or viewer.status() == psutil.STATUS_ZOMBIE, 20)
+    finally:
+        with contextlib.suppress(psutil.Error):
+            viewer.kill()
 
 
 def test_without_a_terminal_it_prints_lines(lab):

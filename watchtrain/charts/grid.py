@@ -148,7 +148,7 @@ class Grid:
             cells[:, 0] = cells[:, -1] = cell("│", ink)
             cells[0, 0], cells[0, -1], cells[-1, 0], cells[-1, -1] = (cell(corner, ink) for corner in "╭╮╰╯")
             if title:
-                self.write(area.x + 1, area.y, [(" ", ink), *title, (" ", ink)], area.width - 2)
+                self.write(area.x + 2, area.y, [(" ", ink), *title, (" ", ink)], area.width - 4)
         return area.inset(1, 1)
 
     def lines(self) -> list[str]:

@@ -111,15 +111,15 @@ def _draw_lines(
     cells: Cells, lines: Sequence[Line], buckets: list[Buckets], picture: Picture, scale: Scale
 ) -> None:
     radius = picture.smoothing * cells.shape[1] * DOTS_ACROSS
-    bands: list[tuple[raster.Strokes, int]] = []
-    fronts = []
+    fills, bands, fronts = [], [], []
     for line, part in zip(lines, buckets, strict=True):
         gaps = part.non_finite[:0] if line.nan == "absent" else part.non_finite
         heights = scale.dots(smoothed(part, radius))
-        if line.filled or radius or (part.counts > 1).any():
-            bottoms = np.zeros(len(heights)) if line.filled else scale.dots(part.lows)
-            tops = heights if line.filled and bands else scale.dots(part.highs)  # not over an earlier band
-            bands.append((raster.joined(part.columns, bottoms, tops, gaps), pale(line.ink)))
+        if line.filled:
+            fills.append((raster.joined(part.columns, np.zeros(len(heights)), heights, gaps), pale(line.ink)))
+        if radius or (part.counts > 1).any():
+            band = raster.joined(part.columns, scale.dots(part.lows), scale.dots(part.highs), gaps)
+            bands.append((band, pale(line.ink)))
         fronts.append((raster.joined(part.columns, heights, heights, gaps), line.ink))
         if part.counts.sum() * _COLUMNS_FOR_A_POINT <= cells.shape[1] and line.nan != "unknown":
             # So few samples that each is drawn as a knot of four dots.
@@ -129,7 +129,9 @@ def _draw_lines(
             )
             knots = raster.Strokes(np.stack([columns, columns ^ 1], 1).ravel(), heights - 0.5, heights + 0.5)
             fronts.append((knots, line.ink))
-    raster.paint(cells, bands)
+    raster.paint(cells, fills, raster.SPARSE)
+    for layer in reversed(bands):
+        raster.paint(cells, [layer])
     raster.paint(cells, fronts)
 
 

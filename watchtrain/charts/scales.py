@@ -11,7 +11,7 @@ from watchtrain.records.decoder import Floats
 
 DOTS_ACROSS, DOTS_DOWN = 2, 4  # in a braille cell
 
-_ROUND = (1, 2, 2.5, 5)
+_ROUND = (1, 2, 2.5, 4, 5)
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY_SECONDS = 86400
 _SMALLEST = 1e-290
@@ -62,9 +62,10 @@ def linear_scale(low: float, high: float, rows: int, unit: Unit) -> Scale:
             first = math.floor(low / (tick / apart) + 0.25)
             if (first + gaps + 0.5) * tick / apart >= high:
                 missing = max(2 + (rows >= 8) - len(range(-first % apart, rows, apart)), 0)
-                choices.append((missing, tick / apart, -apart, first, tick))
+                odd = f"{tick:.1e}"[:3] in ("2.5", "4.0")
+                choices.append((missing, float(f"{tick / apart:.12g}"), odd, -apart, first, tick))
                 break
-    _, row_size, minus_apart, first, tick = min(choices)
+    _, row_size, _, minus_apart, first, tick = min(choices)
     ticked = [row for row in range(rows) if (first + row) % minus_apart == 0]
     labels = _labels([(first + row) // -minus_apart * tick for row in ticked], tick, suffix)
     ticks = tuple(zip(ticked, labels, strict=True))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import time
 from typing import ClassVar, get_args
 
@@ -22,7 +23,7 @@ from watchtrain.tui.source import RUNS_LOCK, Source
 # News is drawn at once, but no sooner than this after the last frame, and for at most this share of the time.
 _FRAME_SECONDS = 0.09
 _DRAWING_SHARE = 0.05
-_LONGEST_WAIT_SECONDS = 1.1  # ages and messages change without news
+_LONGEST_WAIT_SECONDS = 1.0  # readings, ages and messages change without news
 _CATCH_UP_SECONDS = 0.5
 # What news may send over a remote login before pictures wait their turn. Figures and keys never wait.
 _REMOTE_BYTES_PER_SECOND = 1200
@@ -43,7 +44,7 @@ class DashboardApp(App[None]):
         self._rested_at = self._link_free_at = 0.0
         self._remote_login = "SSH_CONNECTION" in os.environ
         self._dragged_from: int | None = None
-        self._session = Session(sources, self._on_news, self.suspend)
+        self._session = Session(sources, self._on_news)
         self._dashboard = Dashboard(self._session)
 
     def compose(self) -> ComposeResult:
@@ -51,6 +52,8 @@ class DashboardApp(App[None]):
 
     def on_mount(self) -> None:
         self._events = asyncio.get_running_loop()
+        if not self.is_headless:
+            self._events.add_signal_handler(signal.SIGTERM, self.exit)  # leaves the terminal in order
         self._draw()
 
     def on_unmount(self) -> None:
@@ -132,7 +135,7 @@ class DashboardApp(App[None]):
         if self._timer:
             self._timer.cancel()
         self._timer, started, used = None, self._events.time(), time.thread_time()
-        self._session.viewport.link_is_busy = self._remote_login and started < self._link_free_at
+        busy = self._session.viewport.link_is_busy = self._remote_login and started < self._link_free_at
         with RUNS_LOCK:
             grid = self._dashboard.draw(*self.size)
         sent = self._canvas.show(restricted(grid.cells, self._glyphs), self._palette)
@@ -140,4 +143,7 @@ class DashboardApp(App[None]):
         self._link_free_at = started + min(backlog, _LONGEST_BACKLOG_SECONDS)
         rest = (time.thread_time() - used) / _DRAWING_SHARE
         self._rested_at = started + min(max(_FRAME_SECONDS, rest), _LONGEST_WAIT_SECONDS)
-        self._draw_by(started + (_CATCH_UP_SECONDS if self._dashboard.page.behind else _LONGEST_WAIT_SECONDS))
+        self._draw_by(
+            started
+            + (_CATCH_UP_SECONDS if self._dashboard.page.behind and not busy else _LONGEST_WAIT_SECONDS)
+        )

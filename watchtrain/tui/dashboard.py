@@ -136,10 +136,7 @@ class Dashboard:
     def _status_lines(self, width: int, height: int) -> list[Line]:
         runs, sources = self.session.runs, self.session.sources
         most = max(height // 8, 1)
-        lines = [
-            status.status_line(shown, width, number if len(runs) > 1 else None)
-            for number, shown in enumerate(runs[:most])
-        ]
+        lines = [status.status_line(shown, runs, width) for shown in runs[:most]]
         if not runs:
             return []
         notices = [
@@ -148,6 +145,9 @@ class Dashboard:
             if (text := source.trouble or source.waiting)
         ]
         notices += [notice for shown in runs for notice in shown.notices]
+        notices += [
+            f"a newer run, {source.successor}, is live: 8 lists it" for source in sources if source.successor
+        ]
         if len(notices) > _MOST_NOTICES:
             notices[_MOST_NOTICES - 1 :] = [" · ".join(notices[_MOST_NOTICES - 1 :])]
         return lines + [[("! ", Ink.WARNING), (notice, Ink.WARNING)] for notice in notices]

@@ -1,8 +1,10 @@
 """Textual's terminal driver, with a quicker Esc."""
 
 import codecs
+import contextlib
 import os
 import select
+import signal
 
 from textual._xterm_parser import XTermParser
 from textual.constants import ESCAPE_DELAY
@@ -21,12 +23,16 @@ class PromptDriver(LinuxDriver):
         wait_seconds = _IDLE_SECONDS
         while not self.exit_event.is_set():
             if select.select([self.fileno], [], [], wait_seconds)[0]:
-                if not (data := os.read(self.fileno, 4096)):
-                    self._app.call_from_thread(self._app.exit)  # the terminal is gone
-                    return
-                text, wait_seconds = decode(data), ESCAPE_DELAY + 0.001
+                text, wait_seconds = decode(self._read()), ESCAPE_DELAY + 0.001
                 messages = parser.feed(text) if text else ()
             else:
                 messages, wait_seconds = parser.tick(), _IDLE_SECONDS
             for message in messages:
                 self.process_message(message)
+
+    def _read(self) -> bytes:
+        with contextlib.suppress(OSError):
+            if data := os.read(self.fileno, 4096):
+                return data
+        # The terminal is gone and no SIGHUP has ended us. An orderly exit would wait to write to it.
+        os._exit(128 + signal.SIGHUP)

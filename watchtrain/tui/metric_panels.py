@@ -11,6 +11,7 @@ from watchtrain.tui.panel import Panel, Trace
 from watchtrain.tui.shown import ShownRun
 
 _SPLIT_LABELS = {None: "train", "train": "train", "validation": "val", "test": "test"}
+_SPLITS = ("train", "val", "test")
 _SEPARATOR = re.compile(r"[/.]")
 
 
@@ -33,7 +34,7 @@ def families(metrics: Iterable[str]) -> list[Family]:
 
 
 def _family(members: dict[str, str]) -> Family:
-    ordered = tuple((label, members[label]) for label in ("train", "val", "test") if label in members)
+    ordered = tuple((label, members[label]) for label in _SPLITS if label in members)
     name = ordered[0][1]
     parts = [part for part in _SEPARATOR.split(name) if names.meaning(part).words]
     title = name if len(ordered) == 1 else _without_split(name)
@@ -45,28 +46,43 @@ def _without_split(name: str) -> str:
     return "".join(piece for piece in pieces if names.meaning(piece).words).lstrip("/._- ") or name
 
 
+def unpaired(paired: list[Family]) -> list[Family]:
+    """For overlaid runs, whose colours tell the runs apart and cannot tell the splits apart too."""
+    return [Family(family.prefix, member[1], (member,)) for family in paired for member in family.members]
+
+
 def family_panel(family: Family, runs: list[ShownRun]) -> Panel:
-    members = [[pair for pair in family.members if pair[1] in shown.metrics.known] for shown in runs]
-    return Panel(
-        f"metric {family.members[0][1]}", family.title, _traces(runs, members, len(family.members) > 1)
-    )
+    key = f"metric {family.members[0][1]}"
+    if len(runs) > 1:
+        return Panel(key, family.title, _overlaid(runs, [family.members[0][1]] * len(runs)))
+    traces, quantity = [], names.meaning(family.members[0][1]).words
+    for label, metric in family.members:
+        split = _SPLITS.index(label) if len(family.members) > 1 else 0
+        name = label if names.meaning(metric).words == quantity or names.is_whole_loss(metric) else metric
+        traces.append(Trace.of_metric(name * bool(split), runs[0], series_ink(split), metric))
+    return Panel(key, family.title, traces)
 
 
 def loss_panel(runs: list[ShownRun]) -> Panel:
-    pairs = [
-        (("train", shown.metrics.training_loss), ("val", shown.metrics.validation_loss)) for shown in runs
-    ]
-    members = [[(label, name) for label, name in pair if name] for pair in pairs]
-    main = runs[0].metrics.training_loss
-    title = "loss" if not main or names.is_whole_loss(main) else main
-    paired = any(label == "val" for pair in members for label, _ in pair)
-    panel = Panel("loss", title, _traces(runs, members, paired))
+    """With the validation loss, unless runs are overlaid."""
+    first = runs[0]
+    main, validation = first.metrics.training_loss, first.metrics.validation_loss
+    if len(runs) > 1:
+        panel = Panel("loss", "loss", _overlaid(runs, [shown.metrics.training_loss for shown in runs]))
+    else:
+        members = tuple((label, name) for label, name in (("train", main), ("val", validation)) if name)
+        title = "loss" if main and names.is_whole_loss(main) else main or validation or "loss"
+        panel = family_panel(Family("", title, members), runs) if members else Panel("loss", title, [])
+        if main and not validation and not first.is_log:
+            panel.alert = [("add val: watch.log(val_loss=…)", Ink.MUTED)]
     panel.empty = (
-        "No loss yet. watch.step(loss) records it." if runs[0].run.step else "Waiting for the first step"
+        "No loss yet. watch.step(loss) records it." if first.run.step else "Waiting for the first step"
     )
-    if panel.traces and not paired and not runs[0].is_log:
-        panel.alert = [("add val: watch.log(val_loss=…)", Ink.MUTED)]
     return panel
+
+
+def validation_loss_panel(runs: list[ShownRun]) -> Panel:
+    return Panel("val loss", "val loss", _overlaid(runs, [shown.metrics.validation_loss for shown in runs]))
 
 
 def step_time_panel(runs: list[ShownRun]) -> Panel:
@@ -88,15 +104,10 @@ def step_time_panel(runs: list[ShownRun]) -> Panel:
     return Panel("step time", "step time", traces, units.SECONDS, empty=empty)
 
 
-def _traces(runs: list[ShownRun], members: list[list[tuple[str, str]]], paired: bool) -> list[Trace]:
-    """One run's splits differ in colour. Overlaid runs keep their own colours on every chart."""
-    traces = []
-    for number, (shown, pairs) in enumerate(zip(runs, members, strict=True)):
-        for label, metric in pairs:
-            split = ("train", "val", "test").index(label) if paired else 0
-            if len(runs) == 1:
-                text, ink = label * bool(split), series_ink(split)
-            else:
-                text, ink = shown.label + f" {label}" * bool(split), series_ink(number + split * len(runs))
-            traces.append(Trace.of_metric(text, shown, ink, metric))
-    return traces
+def _overlaid(runs: list[ShownRun], metrics: list[str | None]) -> list[Trace]:
+    """Each run keeps its colour on every chart."""
+    return [
+        Trace.of_metric(shown.label, shown, series_ink(number), metric)
+        for number, (shown, metric) in enumerate(zip(runs, metrics, strict=True))
+        if metric and metric in shown.metrics.known
+    ]

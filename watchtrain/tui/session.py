@@ -1,15 +1,15 @@
 """What the pages share: the runs that are open, and how the user is looking at them."""
 
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.feed import Feed
 from watchtrain.tui.chart import Lens
-from watchtrain.tui.metric_panels import Family, families
+from watchtrain.tui.metric_panels import Family, families, unpaired
 from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.source import Source
 from watchtrain.tui.viewport import Viewport
@@ -18,12 +18,7 @@ _MESSAGE_SECONDS = 4.0
 
 
 class Session:
-    def __init__(
-        self,
-        sources: list[Source],
-        on_news: Callable[[], object],
-        terminal: Callable[[], AbstractContextManager[None]],
-    ) -> None:
+    def __init__(self, sources: list[Source], on_news: Callable[[], object]) -> None:
         self.on_news = on_news  # may be called from any thread
         self.sources: list[Source] = []
         self.runs: list[ShownRun] = []
@@ -33,8 +28,6 @@ class Session:
         self.lenses: dict[str, Lens] = {}  # by panel
         self.smoothing = 0.0
         self.host_name: str | None = None  # whose hardware is shown
-        self.terminal = terminal  # hands the terminal back for a while, for ssh's prompts
-        self.remote_host: str | None = None
         self._message = ("", 0.0)
         self.watch(sources)
 
@@ -42,6 +35,18 @@ class Session:
     def first(self) -> ShownRun:
         """The run that the pages without overlaid charts are about."""
         return self.runs[0]
+
+    @property
+    def remote_host(self) -> str | None:
+        """The machine that the first run was asked for on, if it is another."""
+        reference = self.sources[0].reference or ""
+        host, colon, _ = reference.partition(":")
+        local = (
+            os.sep in host
+            or any(shown.run.name == reference for shown in self.runs)
+            or os.path.exists(reference)
+        )
+        return host if colon and not local else None
 
     @property
     def message(self) -> str:
@@ -62,6 +67,9 @@ class Session:
             source.on_news = self.on_news
 
     def update(self) -> None:
+        if len(self.sources) == 1 and self.sources[0].successor and not self.sources[0].seen_running:
+            # The user came for a run that had yet to start, and found an old one.
+            self.watch([Source(None)])
         earlier = {shown.source: shown for shown in self.runs}
         self.runs = []
         for source in self.sources:
@@ -75,6 +83,7 @@ class Session:
             )
         if [shown.metrics for shown in self.runs] != [shown.metrics for shown in earlier.values()]:
             self.families = families({name: None for shown in self.runs for name in shown.metrics.names})
+            self.families = unpaired(self.families) if len(self.runs) > 1 else self.families
         self.viewport.show(self.runs)
 
     def period(self, shown: ShownRun) -> tuple[float, float]:

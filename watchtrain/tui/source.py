@@ -2,20 +2,25 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 
+from watchtrain.model import words
 from watchtrain.model.run import Run
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.feed import Feed
 from watchtrain.runs.follower import Follower
-from watchtrain.runs.sources import open_feed
+from watchtrain.runs.sources import list_runs, open_feed
 
 _POLL_SECONDS = 0.05
 _QUIET_POLL_SECONDS = 0.1
 _QUIET_AFTER_SECONDS = 3.0  # without a step
 _ENDED_POLL_SECONDS = 0.5  # a requeued job may yet continue the run
 _LOOK_AGAIN_SECONDS = 0.3
-_CLOSE_SECONDS = 0.5
+_HUNG_SECONDS = 3.0
+_SUCCESSOR_SECONDS = 2.0
+_SUCCESSOR_SHARE = 0.003  # of the time, where listing the runs is slow
+_HEADLINE_METRICS = 32
 
 # Held to change a run or to read one.
 RUNS_LOCK = threading.RLock()
@@ -30,10 +35,14 @@ class Source:
         self.waiting: str | None = None  # why there is no run yet
         self.error: str | None = None  # why the run cannot be read any further
         self.loaded = False
+        self.seen_running = False
+        self.successor: str | None = None  # a live run's name, where the newest was asked for and has ended
+        self._closed = False
+        self._heard = self._list_at = time.monotonic()
+        self._told: object = None
         self._follower = Follower(feed) if feed else None
         self._errands: queue.SimpleQueue[Callable[[Feed], object] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name="source", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._work, name="source", daemon=True).start()
 
     @property
     def run(self) -> Run | None:
@@ -45,20 +54,30 @@ class Source:
         return self._follower.run.step if self._follower else 0
 
     @property
+    def hung_seconds(self) -> float:
+        """For how long a read has not come back; 0 while that is usual."""
+        silence = time.monotonic() - self._heard
+        return silence if silence > _HUNG_SECONDS else 0.0
+
+    @property
     def trouble(self) -> str | None:
-        return self.error or (self._follower.feed.trouble if self._follower else None)
+        told = self.error or (self._follower.feed.trouble if self._follower else None)
+        if not told and (silence := self.hung_seconds):
+            return f"reading the run has had no answer for {words.duration(round(silence))}"
+        return told
 
     def send(self, errand: Callable[[Feed], object]) -> None:
         """Have the feed do something between two reads. The errand handles its own RunError."""
         self._errands.put(errand)
 
     def close(self) -> None:
+        self._closed = True
         self._errands.put(None)
-        self._thread.join(_CLOSE_SECONDS)
 
     def _work(self) -> None:
         pause = 0.0
         while self._do_errands(pause):
+            self._heard = time.monotonic()
             try:
                 pause = _ENDED_POLL_SECONDS if self.error else self._read()
             except NoRunYet as reason:
@@ -87,12 +106,36 @@ class Source:
         for item in follower.feed.read():
             with RUNS_LOCK:
                 follower.apply(item)
+            self._heard = time.monotonic()
+            if self._closed:
+                return 0.0
         if follower.run.revision != revision or not self.loaded:
-            self.loaded = True
-            self.on_news()
+            told, self._told, self.loaded = self._told, _headlines(follower.run), True
+            if told != self._told:
+                self.on_news()
         lead = follower.run.lead
         if lead and lead.state != "running":
+            self._look_for_successor(follower.run)
             return _ENDED_POLL_SECONDS
+        self.seen_running, self.successor = self.seen_running or bool(lead), None
         last_step = lead.history.steps.last("time") if lead else None
         stepping = lead and last_step is not None and lead.now - last_step < _QUIET_AFTER_SECONDS
         return _POLL_SECONDS if stepping else _QUIET_POLL_SECONDS
+
+    def _look_for_successor(self, run: Run) -> None:
+        started = time.monotonic()
+        if self.reference is None and started >= self._list_at:
+            live = (
+                other.name for other in list_runs()[:1] if other.state == "running" and other.id != run.id
+            )
+            self.successor = next(live, None)
+            self._list_at = started + max(_SUCCESSOR_SECONDS, (time.monotonic() - started) / _SUCCESSOR_SHARE)
+
+
+def _headlines(run: Run) -> object:
+    """What is worth a frame of its own. Readings of the hardware can wait for the next one that is due."""
+    if run.lead is None:
+        return ()
+    history = run.lead.history
+    logged = [len(history.curve(name).values) for name in history.metrics[:_HEADLINE_METRICS]]
+    return len(history.steps), logged, run.lead.state, len(run.onsets)

@@ -4,7 +4,7 @@ from watchtrain.charts.grid import width_of
 from watchtrain.charts.inks import Ink, series_ink
 from watchtrain.model import timing, words
 from watchtrain.records import tables
-from watchtrain.records.findings import Finding
+from watchtrain.records.findings import SEVERITIES, Finding
 from watchtrain.records.lifecycle import Deadline
 from watchtrain.rules.death import memory_figures
 from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, wrapped
@@ -15,14 +15,17 @@ _FRESH_SECONDS = 3.0
 _LONGEST_NAME = 32
 
 
-def status_line(shown: ShownRun, width: int, number: int | None = None) -> Line:
-    """`number` is the run's place among those that are overlaid."""
+def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
+    """`runs` are all that are overlaid."""
     run, label = shown.run, shown.label
     most = max(min(_LONGEST_NAME, width // 4), 4)
     label = label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most + most // 2 :]}"
-    name: Line = (
-        [(label, Ink.STRONG)] if number is None else [("━ ", series_ink(number)), (label, Ink.STRONG)]
-    )
+    name: Line = [(label, Ink.STRONG)]
+    state, state_ink = state_span(shown.state)
+    if len(runs) > 1:
+        longest = min(max(len(other.label) for other in runs), most)
+        name = [("━ ", series_ink(runs.index(shown))), (label.ljust(longest), Ink.STRONG)]
+        state = state.ljust(max(len(state_span(other.state)[0]) for other in runs))
     step, total = run.step, run.total_steps
     progress = labelled("step", f"{step:,}") + ([(f"/{total:,}", Ink.MUTED)] if total else [])
     gauge: Line = []
@@ -36,7 +39,7 @@ def status_line(shown: ShownRun, width: int, number: int | None = None) -> Line:
     job, ranks = shown.lead.host.opening.job, len(run.current_ranks)
     items: list[tuple[int, Line]] = [
         (0, name),
-        (0, [state_span(shown.state)]),
+        (0, [(state, state_ink)]),
         (0, progress),
         (7, gauge),
         (4, share),
@@ -63,7 +66,7 @@ def status_line(shown: ShownRun, width: int, number: int | None = None) -> Line:
 
 def freshness(shown: ShownRun) -> Line:
     """The age of the data."""
-    age = shown.run.age_seconds
+    age = shown.run.age_seconds + shown.source.hung_seconds
     if shown.state == "running" and age < _FRESH_SECONDS:
         return [("live", Ink.GOOD)]
     ink = Ink.WARNING if shown.state in ("running", "lost") and not shown.is_log else Ink.MUTED
@@ -74,6 +77,7 @@ def freshness(shown: ShownRun) -> Line:
 def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
     """The worst finding in full, as far as `most` lines allow, and the others in brief."""
     found = [(shown, finding) for shown in runs for finding in shown.active]
+    found.sort(key=lambda pair: -SEVERITIES.index(pair[1].severity))
     if not found:
         cleared = sum(len(shown.troubles) for shown in runs)
         more = f" now · {cleared} cleared" if cleared else ""
@@ -97,15 +101,16 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
 
 
 def _brief(shown: ShownRun, finding: Finding, named: bool) -> Line:
-    line = [
-        finding_span(finding),
-        GAP,
-        *[(f"{shown.label}: ", Ink.STRONG)] * named,
-        (finding.message, Ink.TEXT),
+    line = [finding_span(finding), GAP, *[(f"{shown.label}: ", Ink.STRONG)] * named]
+    if finding.where is None:
+        return [*line, (finding.message, Ink.TEXT)]
+    before, place, after = finding.message.partition(finding.where.short_place)
+    return [
+        *line,
+        (before if place else f"{before} · ", Ink.TEXT),
+        (finding.where.short_place, Ink.ACCENT),
+        (after, Ink.TEXT),
     ]
-    if finding.where and finding.where.short_place not in finding.message:
-        line += [(" · ", Ink.MUTED), (finding.where.short_place, Ink.ACCENT)]
-    return line
 
 
 def _last_moments(shown: ShownRun, worst: Finding, width: int) -> Line:

@@ -24,9 +24,9 @@ class Part(NamedTuple):
 
 
 def parts(shown: ShownRun, period: tuple[float, float]) -> list[Part]:
-    """Without what was not measured; none if no time has passed, or the run has no clock."""
+    """Without what was not measured; none if nothing was."""
     split, pace = timing.time_split(shown.lead, *period), timing.pace(shown.lead, *period)
-    if not sum(split) or not shown.timeline.timed:
+    if not sum(split) or not (shown.timeline.timed or pace):
         return []
     looks = dict(_LOOKS)
     if pace and pace.wait_seconds is None:

@@ -120,5 +120,6 @@ def _details(shown: ShownRun, finding: Finding, width: int) -> list[Line]:
         for text in ending.failure.traceback.splitlines():
             lines += wrapped([(text.expandtabs(4), Ink.TEXT)], width, 4)
     elif finding.stacks:
-        lines += [[], [("Stacks, innermost first", Ink.MUTED)], *stack_lines(finding.stacks)]
+        blamed_first = sorted(finding.stacks, key=lambda stack: stack.where != finding.where)
+        lines += [[], [("Stacks, innermost first", Ink.MUTED)], *stack_lines(blamed_first)]
     return lines

@@ -5,19 +5,26 @@ from functools import partial
 
 from watchtrain.charts.grid import Grid, Rect, width_of
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
+from watchtrain.model import names, timing, words
 from watchtrain.records import tables
 from watchtrain.records.hardware import GpuTrouble
 from watchtrain.tui import hardware_panels as hardware
-from watchtrain.tui.metric_panels import family_panel, loss_panel, step_time_panel
+from watchtrain.tui.metric_panels import (
+    Family,
+    family_panel,
+    loss_panel,
+    step_time_panel,
+    validation_loss_panel,
+)
 from watchtrain.tui.pages.charts import ChartPage, Row
 from watchtrain.tui.panel import Panel
 from watchtrain.tui.prose import Line, fitted, labelled
 from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.time_split import split_line
 
-_ROWS_FOR_METRICS = 34
-_ROWS_FOR_HARDWARE = 12
+_ROWS_FOR_TWO, _ROWS_FOR_THREE = 12, 34
+_MOST_CANDIDATES = 64
+_BOOKKEEPING = frozenset(("epoch", "step", "steps", "eta", "time", "runtime", "second", "seconds", "flos"))
 _METRIC_COLUMNS = 38
 _COLUMNS_FOR_TWO = 60
 
@@ -30,44 +37,50 @@ class Overview(ChartPage):
         below = [] if self.maximised else self._summary_lines(area.width - 2)
         area, rest = area.cut(area.height - len(below))
         grid.write_lines(rest.inset(1), below)
-        logs_only = all(shown.is_log for shown in runs)
-        main: list[Callable[[], Panel]] = [partial(loss_panel, runs), partial(step_time_panel, runs)]
-        if logs_only:
-            has_loss = any(shown.metrics.training_loss or shown.metrics.validation_loss for shown in runs)
-            has_pace = any(len(shown.lead.history.pace) for shown in runs)
-            main = [make for make, known in zip(main, (has_loss, has_pace), strict=True) if known]
+        self.draw_rows(grid, area, self._rows(area) or [Row([partial(loss_panel, runs)])])
+
+    def _rows(self, area: Rect) -> list[Row]:
+        """For another tool's log, other metrics stand in for what it lacks."""
+        runs = self.session.runs
+        ours = not all(shown.is_log for shown in runs)
+        validated = any(shown.metrics.validation_loss for shown in runs)
+        wanted = (
+            (loss_panel, ours or validated or any(shown.metrics.training_loss for shown in runs)),
+            (validation_loss_panel, validated and len(runs) > 1),
+            (step_time_panel, ours or any(len(shown.lead.history.pace) for shown in runs)),
+        )
+        main: list[Callable[[], Panel]] = [partial(make, runs) for make, known in wanted if known]
+        if area.width < _COLUMNS_FOR_TWO and main:
+            return [Row([make]) for make in main]
         rows = [Row(main, weight=1.25)] if main else []
-        if area.width < _COLUMNS_FOR_TWO:
-            rows = [Row([make]) for make in main]
-        elif area.height >= _ROWS_FOR_HARDWARE:
-            rows += [] if logs_only else [Row([partial(self._hardware, kind) for kind in range(2)])]
-        others, across = self._other_metrics(), max(area.width // _METRIC_COLUMNS, 1)
-        for _ in range(
-            (area.height >= _ROWS_FOR_METRICS)
-            + (logs_only and area.height >= _ROWS_FOR_HARDWARE)
-            + (not rows)
-        ):
-            rows += [Row(others[:across], weight=0.75)] if others else []
-            others = others[across:]
-        self.draw_rows(grid, area, rows or [Row([partial(loss_panel, runs)])])
+        count = 1 + (area.height >= _ROWS_FOR_TWO) + (area.height >= _ROWS_FOR_THREE)
+        if ours and count > 1:
+            rows.append(Row([partial(self._hardware, use=False), partial(self._hardware, use=True)]))
+        across = max(area.width // _METRIC_COLUMNS, 1)
+        others = self._other_metrics() if len(rows) < count else []
+        rows += [Row(others[start : start + across], weight=0.8) for start in range(0, len(others), across)]
+        return rows[:count]
 
     def _other_metrics(self) -> list[Callable[[], Panel]]:
         runs = self.session.runs
         charted = {
             name for shown in runs for name in (shown.metrics.training_loss, shown.metrics.validation_loss)
         }
-        others = [family for family in self.session.families[:64] if family.members[0][1] not in charted]
-        others.sort(key=lambda family: all(label == "train" for label, _ in family.members))
-        return [partial(family_panel, family, runs) for family in others]
+        others = [
+            family
+            for family in self.session.families[:_MOST_CANDIDATES]
+            if family.members[0][1] not in charted
+        ]
+        return [partial(family_panel, family, runs) for family in sorted(others, key=_dullness)]
 
-    def _hardware(self, kind: int) -> Panel:
+    def _hardware(self, *, use: bool) -> Panel:
         """Memory, or use: of the GPUs if any run has one, else of the host."""
         runs = self.session.runs
         cards = [hardware.own_cards(shown, shown.lead.host) for shown in runs]
         panels = []
         for number, (shown, own) in enumerate(zip(runs, cards, strict=True)):
             host = shown.lead.host
-            if own and kind:
+            if own and use:
                 panels.append((number, hardware.gpu_use_panel(shown, host, own)))
             elif own:
                 card = hardware.fullest_card(host, own)
@@ -75,7 +88,7 @@ class Overview(ChartPage):
                 panels.append((number, hardware.gpu_memory_panel(shown, host, card, title)))
             elif not any(cards) and not shown.is_log:
                 panels.append(
-                    (number, (hardware.cpu_panel if kind else hardware.host_memory_panel)(shown, host))
+                    (number, (hardware.cpu_panel if use else hardware.host_memory_panel)(shown, host))
                 )
         return panels[0][1] if len(runs) == 1 else hardware.overlaid(panels)
 
@@ -89,13 +102,24 @@ class Overview(ChartPage):
             ]
             return [line for line in lines if line]
         if first.is_log:
-            return []
+            pace = timing.recent_pace(first.lead)
+            waits = pace is not None and pace.wait_seconds is not None
+            return [split_line(first, self.session.period(first), width)] if waits else []
         host = _host_line(first)
         room = width - width_of(host) - 4
         if room >= 72:
             split = split_line(first, self.session.period(first), room)
             return [[*split, (" " * (width - width_of(split) - width_of(host)), Ink.TEXT), *host]]
         return [split_line(first, self.session.period(first), width), host]
+
+
+def _dullness(family: Family) -> tuple[bool, ...]:
+    name = family.members[-1][1]
+    return (
+        not _BOOKKEEPING.isdisjoint(names.meaning(name).words),
+        not names.is_score(name),
+        not names.is_loss(name),
+    )
 
 
 def _host_line(shown: ShownRun) -> Line:

@@ -7,7 +7,7 @@ from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import SERIES_COUNT, Ink, series_ink
 from watchtrain.model import words
 from watchtrain.runs.errors import RunError
-from watchtrain.runs.sources import list_runs, open_feed
+from watchtrain.runs.sources import list_runs
 from watchtrain.runs.summary import Summary
 from watchtrain.tui.pages.lists import ListPage
 from watchtrain.tui.pages.page import draw_notice
@@ -68,8 +68,9 @@ class RunsPage(ListPage):
             self.listing.draw(grid, area, len(self._listed), lambda index: self._row(self._listed[index]))
 
     def do_open(self) -> None:
-        if self._listed and (source := self._source(self._listed[self.listing.chosen])):
-            self.session.watch([source])
+        if self._listed:
+            run = self._listed[self.listing.chosen]
+            self.session.watch([self._open_source(run) or Source(self._reference(run))])
             self.session.page = "Overview"
 
     def do_overlay(self) -> None:
@@ -86,8 +87,8 @@ class RunsPage(ListPage):
             self.session.watch([source for source in sources if source is not present])
         elif len(sources) >= SERIES_COUNT:
             self.session.say(f"At most {SERIES_COUNT} runs can be overlaid")
-        elif source := self._source(run):
-            self.session.watch([*sources, source])
+        else:
+            self.session.watch([*sources, Source(self._reference(run))])
             self.session.say("Overlaid: press 1 for the charts")
 
     def _wanted(self, run: Summary) -> bool:
@@ -111,17 +112,6 @@ class RunsPage(ListPage):
         loaded = [shown.source for shown in self.session.runs if shown.run.id == run.id]
         loading = [source for source in self.session.sources if source.reference == self._reference(run)]
         return next(iter(loaded + loading), None)
-
-    def _source(self, run: Summary) -> Source | None:
-        reference = self._reference(run)
-        if (present := self._open_source(run)) or not self.session.remote_host:
-            return present or Source(reference)
-        with self.session.terminal():
-            try:
-                return Source(reference, open_feed(reference))
-            except RunError as error:
-                self.session.say(str(error))
-                return None
 
     def _row(self, run: Summary) -> list[Line]:
         source, total = self._open_source(run), run.total_steps

@@ -126,10 +126,11 @@ def _machine(shown: ShownRun, host: Host) -> _Section:
 
 def _processes(shown: ShownRun, rank: Rank) -> _Section:
     table = rank.table(tables.PROCESSES)
+    nouns = {"workers": ("child process", "child processes"), "threads": ("thread",)}
     counts = [
-        words.counted(count, noun)
-        for noun in ("worker", "thread")
-        if (count := table.last(f"{noun}s")) is not None
+        words.counted(count, *noun)
+        for column, noun in nouns.items()
+        if (count := table.last(column)) is not None
     ]
     loaders = [
         f"{loader.phase} loader: batch_size={loader.batch_size} num_workers={loader.num_workers}"

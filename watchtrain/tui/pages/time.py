@@ -4,6 +4,7 @@ from functools import partial
 
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink, pale, series_ink
+from watchtrain.charts.scales import clock
 from watchtrain.model import timing, words
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.records import tables
@@ -45,7 +46,14 @@ class TimePage(ChartPage):
         upper, lower = area.cut(min(max(area.height * 2 // 5, 9), 16, area.height // 2 + 1))
         width = min(max(area.width // 3, 40), area.width // 2)
         self.draw_rows(grid, upper._replace(x=upper.x + width, width=upper.width - width), chart)
-        scope = "the zoomed range" if self.session.viewport.zoomed else "the whole run"
+        viewport, scope = self.session.viewport, "the whole run"
+        if viewport.zoomed:
+            axis, start, end = viewport.window(viewport.axis)
+            scope = (
+                f"steps {start:,.0f}–{end:,.0f}"
+                if axis == "steps"
+                else f"{clock(round(start))}–{clock(round(end))}"
+            )
         inside = grid.box(upper._replace(width=width), [("wall time", Ink.STRONG), (f"  {scope}", Ink.MUTED)])
         lines = self._split_lines(period, inside.inset(1))
         grid.write_lines(inside.inset(1), lines or [[("Not measured", Ink.MUTED)]])
