@@ -56,16 +56,17 @@ class Leak(NamedTuple):
     """A variable that holds more with every step."""
 
     rank: int
-    subject: str  # the holder, as the user wrote it
+    subject: str  # the holder, by the name under which it was found
     holds: Literal["graphs", "tensors", "arrays", "chain"]  # a chain is one tensor whose graph grows
-    worker: bool
-    count: int  # of items, or of a chain's nodes
-    items_per_step: float | None
-    bytes_per_step: float | None  # None where it cannot be known
-    size_bytes: int | None
+    worker: bool  # a worker knows no steps, so its rates are for a second
+    count: int  # of items; 0 for a chain
+    items_per_step: float
+    bytes_per_step: float  # without what the graphs hold, which cannot be known
+    nodes_per_step: float  # of autograd graphs
     device: str
-    step: int
+    step: int | None
     where: Frame | None = None  # the line that adds to it
+    written: str = ""  # the holder as that line has it
     active: bool = True
 
 
@@ -97,7 +98,13 @@ class ValidationInTrainMode(NamedTuple):
 
 
 IdleCause = Literal[
-    "never steps", "other parameters", "some other parameters", "cleared", "detached", "zero rate"
+    "never steps",
+    "rarely steps",
+    "other parameters",
+    "some other parameters",
+    "cleared",
+    "detached",
+    "zero rate",
 ]
 
 
@@ -122,8 +129,8 @@ class NewShapes(NamedTuple):
     cause: Literal["cudnn.benchmark", "torch.compile"]
     shapes: int  # different ones so far
     examples: tuple[str, ...]
-    lost_seconds: float
-    lost_share: float  # of the time since the first of those batches
+    lost_seconds: float | None  # None if nearly all shapes are new, so that there is nothing to compare with
+    lost_share: float | None  # of those steps' time
     step: int
     where: Frame | None = None
     active: bool = True

@@ -73,6 +73,7 @@ class Pass:
             row = now, recorder.number, now - self._began, batches, self._first_wait_seconds
             recorder.outbox.row(tables.EPOCHS, "", tables.EPOCH_COLUMNS, row)
             recorder.steps_in_passes = True
+            recorder.epochs += batches > 1
             recorder.enter(Phase(tables.BETWEEN_EPOCHS))
         elif exhausted and recorder.steps_in_passes:
             # Where other passes hold steps, one with none is an evaluation that was given no phase.

@@ -36,6 +36,7 @@ class Recorder:
         self.fetching = False
         self.script_steps = False  # the script has called `step` itself
         self.steps_in_passes = False  # a step has ended within a pass over the data
+        self.epochs = 0  # passes that held steps and have ended
         # Called with the time, on the training thread, up to ten times a second. Dropped if they raise.
         self.chores: list[Callable[[float], None]] = [self.devices.poll]
 
@@ -156,6 +157,35 @@ class Recorder:
         self._began += seconds
         self._wait = max(self._wait - wait_seconds, 0.0)
         self._write_phase(tables.VALIDATION, now, seconds)
+
+    def enter_late(self, phase: Phase, since: float, wait_seconds: float) -> None:
+        """Enter a phase that turns out to have begun at `since`, and to have waited that long so far."""
+        if self.active and phase not in self._phases:
+            self._wait = max(self._wait - wait_seconds, 0.0)
+            self.enter(phase)
+            seconds = max(min(phase.entered - since, phase.entered - self._began), 0.0)
+            self._began += seconds
+            phase.seconds += seconds
+
+    def cancel(self, phase: Phase) -> None:
+        """The phase was a wrong guess: its time is the current step's after all."""
+        if self.active and phase in self._phases:
+            self._phases.remove(phase)
+            self._began, phase.seconds = self._began - phase.seconds, 0.0
+            self._announce(self.outbox.now())
+
+    def share_step(self, losses: list[Any]) -> None:
+        """Steps with these losses were recognised late. They share the current step's time evenly."""
+        seconds = (self.outbox.now() - self._began) / (len(losses) + 1)
+        self._wait /= len(losses) + 1
+        for loss in losses if self.active else ():
+            self._began, self.number = self._began + seconds, self.number + 1
+            self.metrics.add_step(self._began, self.number, seconds, self._wait, {"loss": loss})
+
+    def note_progress(self) -> None:
+        """A batch that no fetch has brought."""
+        self._slots[PROGRESS_TIME] = self.outbox.now()
+        self._slots[BATCHES] += 1
 
     def close(self, seconds: float) -> None:
         """Record what is under way, wait that long at most for values on devices, and take no more."""

@@ -46,7 +46,7 @@ class Sampler:
         self._since_compiling += 1
         leaf = own = call = None
         debugged = False
-        for frame in frames.outward(_top_frame(thread)):
+        for frame in frames.outward(top_frame(thread)):
             role = self._roles.get(frame.f_code)
             if role is None:
                 role = self._learn(frame)
@@ -74,7 +74,7 @@ class Sampler:
     def report(self, thread: int) -> Samples:
         """What was seen since the last report, and the stack as it is now."""
         seconds, self._seconds = self._seconds, {}
-        stack: list[Frame] = [frames.record_of(frame) for frame in frames.outward(_top_frame(thread))]
+        stack: list[Frame] = [frames.record_of(frame) for frame in frames.outward(top_frame(thread))]
         native = next((known.native_id for known in threading.enumerate() if known.ident == thread), None)
         return Samples(
             tuple(seconds.items()),
@@ -105,7 +105,7 @@ class Sampler:
         return role
 
 
-def _top_frame(thread: int) -> FrameType | None:
+def top_frame(thread: int) -> FrameType | None:
     # Before 3.12 a collection can start inside this call, with the interpreter's list of threads
     # locked, and deadlock the process (CPython issue 106883).
     pause = sys.version_info < (3, 12) and gc.isenabled()

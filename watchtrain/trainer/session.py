@@ -19,6 +19,7 @@ from watchtrain.trainer.endings import ending_for
 from watchtrain.trainer.garbage import GarbageTimer
 from watchtrain.trainer.introduction import introduce, script_name
 from watchtrain.trainer.launch import detect_launch
+from watchtrain.trainer.leaks.schedule import LeakSearch
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.warn import warn_of_fault, warn_once
@@ -41,6 +42,8 @@ class Session:
         self.name = script_name() if name is None else str(name)[:200]
         self.total_steps: int | None = None
         self.on_end: list[Callable[[], None]] = []  # called first when the run ends, or is left in a fork
+        self.hooks: Any = None  # a `hooks.attachment.Attachment`, if the loop is followed by itself
+        self.has_watch = False  # the script has called `start` for it
         launch = detect_launch(self.name)
         self.outbox = Outbox(launch.rank)
         self.outbox.post(introduce(launch, self.outbox.now()))
@@ -61,6 +64,8 @@ class Session:
         garbage = GarbageTimer(self.outbox)
         self.courier.chores += [garbage.tally, self.invitation.extend]
         self.recorder.chores.append(self._note_threads)
+        self.leaks = LeakSearch(self.recorder)
+        self.recorder.chores.append(self.leaks.chore)
         self.on_end += [garbage.close, self.invitation.withdraw]
         _register(self)
 

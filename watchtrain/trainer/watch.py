@@ -19,26 +19,31 @@ class Watch:
     def __init__(self, session: "Session | None" = None) -> None:
         self._session = session
         self._recorder = session.recorder if session else None
+        if session:
+            session.has_watch = True
 
     def step(self, loss: Any = None, *, step: int | None = None, **metrics: Any) -> None:
         """End one training step. In the validation phase, add to the pass's averages instead."""
-        recorder = self._recorder
-        if recorder is not None:
+        session = self._session
+        if session is not None:
             try:
-                recorder.script_steps = True
-                recorder.step(loss, step, metrics)
+                if session.hooks is not None:
+                    loss = session.hooks.script_steps(loss, metrics)
+                session.recorder.step(loss, step, metrics)
             except Exception as error:
                 warn_of_fault(error)
 
     def log(self, values: Mapping[str, Any] | None = None, /, **metrics: Any) -> None:
         """Attach values to the latest step."""
-        if self._recorder is None:
+        if self._session is None:
             return
         try:
             if values is not None and not isinstance(values, Mapping):
                 warn_once("log", f"log() takes a dict or keywords, not a {type(values).__name__}")
                 values = None
-            self._recorder.log({**values, **metrics} if values and metrics else values or metrics)
+            values = {**values, **metrics} if values and metrics else values or metrics
+            hooks = self._session.hooks
+            (hooks.updates.script_logs if hooks else self._session.recorder.log)(values)
         except Exception as error:
             warn_of_fault(error)
 
@@ -60,6 +65,8 @@ class Watch:
             from watchtrain.trainer.phases import Phase, phase_name
 
             try:
+                if self._session and self._session.hooks:
+                    self._session.hooks.loop.script_enters(phase_name(name))
                 phase = self._recorder.enter(Phase(phase_name(name)))
             except Exception as error:
                 warn_of_fault(error)
@@ -103,22 +110,54 @@ def start(
     notify: str | Iterable[str] | None = None,
     stop_on: str | Iterable[str] | None = None,
 ) -> Watch:
-    """Start a run, ending the one before it. Options left out are read from the environment."""
+    """Start a run, ending the one before it. Options left out are read from the environment.
+
+    With `auto`, steps, losses and phases are found by hooks in torch. Under `watchtrain run` that is
+    always so, and the first call takes over the run that may already have begun.
+    """
+    options = quiet, mute, thresholds, on_finding, notify, stop_on
+    return Watch(begin(name, total_steps, options, auto=auto, by_script=True))
+
+
+def begin(
+    name: str | None = None,
+    total_steps: int | None = None,
+    options: tuple[Any, ...] = (),
+    *,
+    auto: bool,
+    by_script: bool = False,
+) -> "Session | None":
+    """Returns None where training goes on unwatched."""
     try:
         from watchtrain.trainer.options import gather_options, is_set
 
         if is_set("WATCHTRAIN_DISABLE"):
-            return Watch()
+            return None
         if sys.platform not in ("linux", "darwin"):
             raise OSError("watchtrain needs Linux or macOS")
         from watchtrain.trainer import session, workers
 
         if workers.is_helper_process():
-            return Watch()
-        options = gather_options(quiet, mute, thresholds, on_finding, notify, stop_on)
-        if earlier := session.current():
-            earlier.end(wait=False)
-        return Watch(session.Session(name, total_steps, options))
+            return None
+        standby = sys.modules.get("watchtrain.trainer.hooks.standby")
+        launched = standby is not None and standby.is_launched()
+        with standby.starting if standby else contextlib.nullcontext():
+            if standby and launched:
+                name, total_steps = standby.plan(name, total_steps)
+                standby.stand_down()
+            earlier = session.current()
+            if earlier and by_script and not earlier.has_watch:
+                earlier.plan(name, total_steps)
+                earlier.configure(gather_options(*options))
+                return earlier
+            if earlier:
+                earlier.end(wait=False)
+            started = session.Session(name, total_steps, gather_options(*options))
+            if auto or launched:
+                from watchtrain.trainer.hooks.attachment import Attachment
+
+                started.hooks = Attachment(started)
+            return started
     except Exception as error:
         warn_once("unwatched", f"cannot start ({error}); training goes on unwatched")
-        return Watch()
+        return None

@@ -12,6 +12,7 @@ from watchtrain.records.lifecycle import WorkersUseGpu
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Worker
 from watchtrain.trainer import courier, link
+from watchtrain.trainer.leaks.schedule import WorkerLeakSearch
 from watchtrain.trainer.sampler import Sampler
 
 _SAMPLE_SECONDS = 2 * courier.SAMPLE_SECONDS
@@ -62,6 +63,7 @@ class Invitation:
     def _sample(self) -> None:
         """Gives up quietly, since a warning from each worker would be noise."""
         sampler, thread = Sampler(worker=True), threading.main_thread().ident or 0
+        leaks = WorkerLeakSearch(self._rank, thread)
         with contextlib.suppress(Exception), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(self._path)
             connection.sendall(encode(Worker(self._rank, os.getpid())), link.NO_SIGPIPE)
@@ -76,6 +78,7 @@ class Invitation:
                     news = encode(sampler.report(thread))
                     if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
                         news += encode(WorkersUseGpu(self._rank))
+                    news += b"".join(map(encode, leaks.look()))
                     connection.sendall(news, link.NO_SIGPIPE)
 
 

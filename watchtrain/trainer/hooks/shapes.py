@@ -1,0 +1,128 @@
+"""What input shapes that were not seen before cost, under `cudnn.benchmark` or `torch.compile`."""
+
+import sys
+import threading
+from collections import deque
+from time import monotonic
+from typing import Any, NamedTuple
+
+from watchtrain.records.observations import NewShapes
+from watchtrain.records.stacks import Frame
+from watchtrain.trainer.frames import users_line
+from watchtrain.trainer.hooks.batches import Shapes, shapes_text
+from watchtrain.trainer.recorder import Recorder
+
+_MOST_SHAPES = 4096
+_WINDOW_STEPS = 100
+# A short last batch, a batch of one and a size that turns dynamic are compiled again in any run.
+_LEAST_RECOMPILES = 4
+_LEAST_TUNED_SHAPES = 20
+_LEAST_SHARE = 0.2
+_CLEARING_SHARE = 0.1
+_LEAST_KNOWN_STEPS = 5
+_MOSTLY_NEW = 0.8
+
+
+class _Step(NamedTuple):
+    seconds: float
+    is_new: bool
+    compile_seconds: float
+
+
+class ShapeCosts:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._seen: dict[Shapes, None] = {}
+        self._latest: Shapes = ()
+        self._is_new = self._tunes = self._in_compiler = False
+        self._began = self._compile_seconds = 0.0
+        self._window: deque[_Step] = deque(maxlen=_WINDOW_STEPS)
+        self._steps_since_new = _WINDOW_STEPS
+        self._where: Frame | None = None
+        self._posted: NewShapes | None = None
+
+    def batch_came(self, model: Any, args: tuple[Any, ...], shapes: Shapes) -> None:
+        """The model's own input counts, where it is a tensor: the loop may have resized the batch."""
+        first = args[0] if args else None
+        is_plain = type(first) is sys.modules["torch"].Tensor and not first.is_nested  # type: ignore[union-attr]
+        shapes = (first.shape,) if is_plain else shapes  # type: ignore[union-attr]
+        self._began = self._began or monotonic()
+        if shapes == self._latest:
+            return
+        self._latest = shapes
+        if shapes not in self._seen:
+            self._is_new = bool(self._seen)
+            if len(self._seen) >= _MOST_SHAPES:
+                del self._seen[next(iter(self._seen))]
+            self._seen[shapes] = None
+            self._tunes = self._tunes or (is_plain and _is_tuned_by_cudnn(model, first))
+            if self._tunes:
+                self._where = users_line()
+
+    def compiling(self, *_: Any, **__: Any) -> float | None:
+        if self._in_compiler or threading.get_ident() != self._recorder.thread:
+            return None
+        self._in_compiler = True
+        return monotonic()
+
+    def compiled(self, began: float, _: Any) -> None:
+        self._in_compiler, seconds = False, monotonic() - began
+        self._recorder.outbox.tally("compile_seconds", seconds)
+        if not self._recorder.evaluating:
+            self._compile_seconds += seconds
+            self._where = users_line()
+
+    def step_ended(self) -> None:
+        if self._is_new and (self._tunes or self._compile_seconds):
+            self._steps_since_new = 0
+        if self._steps_since_new < _WINDOW_STEPS and self._began:
+            self._steps_since_new += 1
+            self._window.append(_Step(monotonic() - self._began, self._is_new, self._compile_seconds))
+            if self._is_new or self._steps_since_new == _WINDOW_STEPS:
+                self._judge()
+        self._is_new, self._began, self._compile_seconds = False, 0.0, 0.0
+
+    def _judge(self) -> None:
+        steps, outbox = self._window, self._recorder.outbox
+        lost = recompiling_loss(steps)
+        cause: Any = "torch.compile"
+        if lost is None and self._tunes:
+            cause, lost = "cudnn.benchmark", tuning_loss(steps)
+        share = lost and lost / sum(step.seconds for step in steps)
+        unmeasured = cause == "cudnn.benchmark" and lost is None and _is_mostly_new(steps)
+        if unmeasured or (share and share >= (_CLEARING_SHARE if self._posted else _LEAST_SHARE)):
+            examples = tuple(shapes_text(shapes) for shapes in list(self._seen)[-3:])
+            onset = self._posted.step if self._posted else self._recorder.number + 1
+            self._posted = NewShapes(
+                outbox.rank, cause, len(self._seen), examples, lost, share, onset, self._where
+            )
+            outbox.post(self._posted)
+        elif self._posted:
+            outbox.post(self._posted._replace(active=False))
+            self._posted = None
+
+
+def recompiling_loss(steps: deque[_Step]) -> float | None:
+    seconds = [step.compile_seconds for step in steps if step.is_new and step.compile_seconds]
+    return sum(seconds) if len(seconds) >= _LEAST_RECOMPILES else None
+
+
+def tuning_loss(steps: deque[_Step]) -> float | None:
+    """How much longer the steps with a new shape took than the others; None if either kind is rare."""
+    new = [step.seconds for step in steps if step.is_new]
+    known = [step.seconds for step in steps if not step.is_new]
+    if len(new) < _LEAST_TUNED_SHAPES or len(known) < _LEAST_KNOWN_STEPS:
+        return None
+    return max(sum(new) - len(new) * sum(known) / len(known), 0.0)
+
+
+def _is_mostly_new(steps: deque[_Step]) -> bool:
+    """Then there is nothing to compare with, and cuDNN tries out its algorithms at nearly every step."""
+    return len(steps) >= _WINDOW_STEPS // 2 and sum(step.is_new for step in steps) >= _MOSTLY_NEW * len(steps)
+
+
+def _is_tuned_by_cudnn(model: Any, first_input: Any) -> bool:
+    torch = sys.modules["torch"]
+    if not (first_input.is_cuda and torch.backends.cudnn.benchmark and torch.backends.cudnn.enabled):
+        return False
+    return any(isinstance(layer, torch.nn.modules.conv._ConvNd) for layer in model.modules())

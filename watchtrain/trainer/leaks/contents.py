@@ -1,0 +1,100 @@
+"""What a container's latest items hold, and how many steps a graph reaches back."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from watchtrain.trainer import graphs
+from watchtrain.trainer.leaks.variables import Kind, fields, kind_of, newest
+
+CONTAINERS = ("list", "dict", "deque", "set")
+
+_SAMPLED_ITEMS = 6
+_MOST_PARTS = 16
+_MOST_DEPTH = 3
+_MOST_HOPS = 300
+_MOST_COUNTED_NODES = 500
+
+
+class Contents(NamedTuple):
+    item_bytes: float = 0.0  # the mean, of memory that the items do not share with each other
+    device: str = "cpu"
+    has_tensors: bool = False
+    newest_node: int | None = None  # the sequence number of the latest graph's last node
+
+
+def contents(value: Any, kind: Kind) -> Contents:
+    items = newest(value, kind, _SAMPLED_ITEMS) if kind in CONTAINERS else [value]
+    sizes: dict[int, int] = {}
+    owners: dict[int, set[int]] = {}
+    device, has_tensors, nodes = "cpu", False, []
+    for index, item in enumerate(items):
+        for part, part_kind in _buffers(item, _MOST_DEPTH):
+            key, size = _memory(part, part_kind)
+            sizes[key] = size
+            owners.setdefault(key, set()).add(index)
+            if part_kind == "tensor":
+                has_tensors, device = True, device if part.is_cpu else part.device.type
+                if part.grad_fn is not None:
+                    nodes.append(part.grad_fn._sequence_nr())
+    # Two neighbours may share a state, as transitions do; what more of them share was there before.
+    own = sum(size for key, size in sizes.items() if len(owners[key]) <= 2)
+    return Contents(own / max(len(items), 1), device, has_tensors, max(nodes, default=None))
+
+
+def graph_of(item: Any) -> Any:
+    """The `grad_fn` of the first tensor in an item that has one."""
+    found = (part.grad_fn for part, kind in _buffers(item, _MOST_DEPTH) if kind == "tensor")
+    return next((node for node in found if node is not None), None)
+
+
+def graph_size(node: Any) -> int:
+    return sum(1 for _ in graphs.nodes(node, _MOST_COUNTED_NODES))
+
+
+def steps_reached(node: Any, nodes_per_step: float, enough: int) -> int:
+    """In how many different steps the nodes on the way back from this one were made.
+
+    An ordinary loss stays within one. One old node, such as a view made before the loop, adds only one.
+    """
+    steps: set[float] = set()
+    latest = node._sequence_nr()
+    for _ in range(_MOST_HOPS):
+        steps.add((latest - node._sequence_nr()) // nodes_per_step)
+        earlier = [
+            parent for parent, _ in node.next_functions if parent is not None and parent.next_functions
+        ]
+        if not earlier or len(steps) >= enough:
+            break
+        node = min(earlier, key=lambda parent: parent._sequence_nr())
+    return len(steps)
+
+
+def _buffers(item: Any, depth: int) -> Iterator[tuple[Any, Kind]]:
+    kind = kind_of(item)
+    if kind in ("tensor", "array", "bytes"):
+        yield item, kind
+    elif depth and kind not in ("", "code"):
+        parts = (
+            list(fields(item).values())[:_MOST_PARTS] if kind == "object" else newest(item, kind, _MOST_PARTS)
+        )
+        for part in parts:
+            yield from _buffers(part, depth - 1)
+
+
+def _memory(part: Any, kind: Kind) -> tuple[int, int]:
+    """What tells its memory from others', and the size of it."""
+    if kind == "bytes":
+        return id(part), memoryview(part).nbytes
+    if kind == "array":
+        array = sys.modules["numpy"].ndarray
+        base = array.base.__get__(part)
+        whole = base if kind_of(base) == "array" else part
+        return id(whole), array.nbytes.__get__(whole)
+    if part.layout is not sys.modules["torch"].strided or part.is_meta or part.is_nested:
+        return id(part), 0
+    try:
+        storage = part.untyped_storage()
+        return storage.data_ptr(), storage.nbytes()
+    except (RuntimeError, NotImplementedError):  # it wraps other tensors, or its device has no storage
+        return id(part), 0
