@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.rules.learning import shapes
 from tests.rules.learning.replay import alarms, new_host, replay
 from watchtrain.records.findings import Finding
-from watchtrain.records.observations import Loader
+from watchtrain.records.observations import Loader, Objectives
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN, INF = math.nan, math.inf
@@ -138,6 +138,11 @@ class TestNotLearning:
         host = new_host()
         host.engine.firing["not-learning", "optimizer"] = Finding("not-learning", "warning", "", "")
         assert not replay({"loss": 2.3 * noise(600, 0.01)}, host=host).fired
+
+    def test_two_losses_with_their_own_optimizers_may_stay_level(self):
+        host = new_host()
+        host.add(Objectives(0, 2))
+        assert not replay({"loss": 1.38 * noise(600, 0.01)}, host=host).fired
 
     def test_a_rate_of_zero_from_the_start(self):
         finding = replay({"loss": noise(150), "lr": np.zeros(150)}).firing["not-learning"]

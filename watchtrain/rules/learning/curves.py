@@ -11,7 +11,7 @@ from watchtrain.model import names
 from watchtrain.model.history import EMPTY_CURVE, Curve
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
-from watchtrain.records.observations import Loader
+from watchtrain.records.observations import Loader, Objectives
 from watchtrain.rules.rule import Context
 
 # Squares and sums of such values stay finite.
@@ -55,7 +55,8 @@ class Curves:
     @property
     def moving_target(self) -> bool:
         """A GAN or reinforcement learning, where a loss that stays level or rises says nothing."""
-        return self.roles.moving_target
+        objectives = self._ranks[0].fact(Objectives)
+        return self.roles.moving_target or bool(objectives and objectives.count > 1)
 
     @property
     def supervised(self) -> bool:

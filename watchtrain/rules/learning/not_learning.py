@@ -9,6 +9,7 @@ from watchtrain.model import words
 from watchtrain.model.history import Curve
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
+from watchtrain.records.observations import IdleOptimizer
 from watchtrain.rules.learning.curves import Curves, block_medians, fall, median, scatter, select
 from watchtrain.rules.rule import Context
 
@@ -30,7 +31,8 @@ _TINY_RATE = 1e-7
 
 
 def not_learning(context: Context) -> Iterator[Finding]:
-    if any(kind == "not-learning" and subject for kind, subject in context.firing):
+    idle = context.ranks[0].fact(IdleOptimizer)
+    if (idle and idle.active) or ("not-learning", "optimizer") in context.firing:
         return  # another rule has seen the cause
     curves = Curves(context)
     loss = curves[curves.loss_name]
@@ -111,7 +113,7 @@ def _flat_loss(context: Context, curves: Curves, loss: Curve, rates: list[Curve]
     return Finding(
         "not-learning",
         "warning",
-        f"{curves.loss_name} is still near {words.number(level)} after {loss.steps[-1]:,.0f} steps",
+        f"{curves.loss_name} is still near {words.number(level)} at step {loss.steps[-1]:.0f}",
         _flat_advice(rates),
         evidence=tuple(evidence),
         step=int(loss.steps[0]),
@@ -204,7 +206,7 @@ def _flat_advice(rates: list[Curve]) -> str:
     if highest < _TINY_RATE:
         return f"The learning rate never rose above {words.number(highest)}: raise it."
     return (
-        "Try to overfit one batch. If that fails, check that the optimizer steps the model's own parameters "
+        "Overfit one batch. If that fails, check that the optimizer steps the model's own parameters "
         "and that nothing detaches the loss, and try another learning rate. If it works, check that the "
         "labels belong to the inputs."
     )

@@ -15,7 +15,7 @@ from watchtrain.runs.logs.numbering import Numbering
 # A log without a clock starts here, and its times only give the order.
 _UNTIMED_START = 1e9
 # Between two steps of the same time: a power of two, so that sums are exact.
-_TICK_SECONDS = 2.0**-18
+_TICK_SECONDS = 2.0**-16
 _LONGEST_STEP_SECONDS = 1e6
 # Beside a wait, these name the time of a step and not a clock: detectron2, OpenMMLab, timm.
 _STEP_TIMES = ("time", "batch_time", "iter_time", "step_time", "train/time", "train/batch_time")
@@ -72,31 +72,32 @@ class Timeline:
             row[group[~np.isnan(cost)]] = cost[~np.isnan(cost)]
         core[3] = np.minimum(core[3], core[2])
         last = known["step"][-1] if len(known) else -math.inf
-        ahead = (numbers > last) & (np.maximum.accumulate(steps)[first] == numbers)
+        ahead = numbers > last
         late = ~ahead & (known["step"].searchsorted(numbers) == known["step"].searchsorted(numbers, "right"))
-        floor = self.now if not len(known) else max(self.start, known["at"][0] - _TICK_SECONDS)
         if ahead.any():
-            core[:, ahead] = self._timed(core[:, ahead], clock[first[ahead]], last)
+            # An entry that was written after a later step's does not tell when its own step was made.
+            prompt = np.maximum.accumulate(steps)[first] == numbers
+            core[:, ahead] = self._timed(core[:, ahead], np.where(prompt, clock[first], np.nan)[ahead], last)
             known.extend(("step", "at"), core[1::-1, ahead])
         if late.any():
-            before = min(numbers[0], known["step"][0]) - 1
-            core[0, late] = np.interp(
-                numbers[late], np.append(before, known["step"]), np.append(floor, known["at"])
-            )
+            places = known["step"].searchsorted(numbers[late]) + np.arange(late.sum())
+            others = np.delete(np.arange(-1, len(known) + len(places)), places + 1)
+            core[0, late] = np.interp(places, others, np.append(known["at"][0] - _TICK_SECONDS, known["at"]))
             known.extend(("step", "at"), core[1::-1, late])
         return core[:, ahead | late]
 
     def _timed(self, core: Floats, clock: Floats, last: float) -> Floats:
         """Fills in the times of steps that move training on, and their seconds where a clock tells them."""
-        strides = np.diff(core[1], prepend=last)
-        told = ~np.isnan(clock)
-        if told.any() or self.timed:
-            gaps = np.diff(clock, prepend=self.now if math.isfinite(last) else np.nan)
-            core[2] = np.where(np.isnan(core[2]) & (gaps > 0), gaps / strides, core[2])
-            wanted = np.where(told, clock, self.now)
+        told = np.flatnonzero(~np.isnan(clock))
+        if len(told):
+            gaps = np.diff(clock[told], prepend=self.now if math.isfinite(last) else np.nan)
+            measured = np.where(gaps > 0, gaps / np.diff(core[1, told], prepend=last), np.nan)
+            core[2, told] = np.where(np.isnan(core[2, told]), measured, core[2, told])
+            wanted = np.interp(core[1], core[1, told], clock[told], left=self.now)
         else:
-            gaps = core[2] * np.where(np.isfinite(strides), strides, 1)
-            wanted = self.now + np.where(gaps > 0, gaps.clip(max=_LONGEST_STEP_SECONDS), 1).cumsum()
+            gaps = core[2] * np.diff(core[1], prepend=last if math.isfinite(last) else core[1, 0] - 1)
+            lengths = np.where(gaps > 0, gaps.clip(max=_LONGEST_STEP_SECONDS), 1)
+            wanted = self.now + lengths.cumsum() * (not self.timed)
         recent = gaps[-_GAPS_REMEMBERED:]
         self.longest_gap_seconds = max(self.longest_gap_seconds, float(recent[recent > 0].max(initial=0)))
         ticks = np.arange(1, len(clock) + 1) * max(_TICK_SECONDS, 4 * math.ulp(float(wanted.max())))
