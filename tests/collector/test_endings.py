@@ -41,7 +41,8 @@ def waiting(lab, source=STEPS + WAIT, **options):
         ("{}['label']", 1, "failed", "KeyError: 'label'"),
         ("with watch:\n    sys.exit(4)", 4, "failed", "status 4"),
         ("try:\n    1 / 0\nfinally:\n    watch.finish()", 1, "failed", "ZeroDivisionError"),
-        ("try:\n    1 / 0\nexcept Exception:\n    pass", 0, "finished", None),
+        ("try:\n    1 / 0\nexcept Exception:\n    watch.finish()", 0, "finished", None),
+        ("try:\n    1 / 0\nexcept Exception:\n    watch.finish()\ntime.sleep(1)", 0, "finished", None),
         ("os.kill(os.getpid(), signal.SIGINT)\ntime.sleep(9)", -2, "killed", "Ctrl-C"),
     ],
 )

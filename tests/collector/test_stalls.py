@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -66,6 +67,19 @@ def test_a_stall_clears_when_the_loop_goes_on(lab):
     lab.finding("stall")
     trainer.stdin.write("\n"), trainer.stdin.flush()
     assert lab.finding("stall", active=False)["step"] == 20
+
+
+def test_a_job_that_was_suspended_whole_is_not_stalled(lab):
+    trainer = lab.start(LOOP + "while True:\n    time.sleep(0.01)\n    watch.step(1.0)")
+    steps = until(lambda: (lab.report() or {"run": {"steps": 0}})["run"]["steps"])
+    (collector,) = lab.collectors()
+    collector.suspend(), trainer.suspend()
+    time.sleep(11)
+    collector.resume()
+    time.sleep(1.5)
+    trainer.resume()
+    until(lambda: lab.report()["run"]["steps"] > steps + 200)
+    assert "stall" not in [finding["kind"] for finding in lab.report()["findings"]]
 
 
 def test_a_deadlocked_loader_worker_is_blamed(lab):

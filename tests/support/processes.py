@@ -31,6 +31,7 @@ class Lab:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("WATCHTRAIN_")}
         self.env = inherited | {
             "WATCHTRAIN_DIR": str(self.runs),
+            "HOME": str(folder),
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "HF_HUB_OFFLINE": "1",

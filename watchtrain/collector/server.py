@@ -36,8 +36,7 @@ class Peer:
         try:
             while self.is_open and size < _MOST_BYTES_A_TURN:
                 data, descriptors, _, _ = socket.recv_fds(self._socket, 2**18, 1)
-                for self.beacon in descriptors:
-                    os.set_inheritable(self.beacon, False)
+                self.beacon = descriptors[0] if descriptors else self.beacon
                 pieces.append(data)
                 size += len(data)
                 self.is_open = bool(data)

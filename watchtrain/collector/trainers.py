@@ -20,6 +20,7 @@ from watchtrain.trainer import beacon
 # A sampler reports each second; one that is quiet for longer cannot get the GIL.
 FRESH_SECONDS = 2.5
 _EXIT_WAIT_SECONDS = 30.0
+_SUSPENDED_SECONDS = 5.0
 
 
 @dataclass
@@ -48,6 +49,9 @@ class Followed:
     ending: Ending | None = None
     done: bool = False  # nothing more is to be learnt
     _left_at: float | None = None
+    _seen_dead: bool = False
+    _pulsed: float = math.inf
+    _woke: float = -math.inf
 
     def __post_init__(self) -> None:
         self.process = Sampled(self.rank, self.trainer.pid, worker=False)
@@ -78,14 +82,18 @@ class Followed:
         if self.peer.beacon is None or self.has_ended:
             return None
         seen = beacon.read(self.peer.beacon)
-        their_now = time.monotonic() + seen.epoch
+        # A job that was suspended, collector and all, has not been idle for that time.
+        if time.monotonic() - self._pulsed > _SUSPENDED_SECONDS:
+            self._woke = time.monotonic()
+        self._pulsed = time.monotonic()
+        their_now = self._pulsed + seen.epoch
         fresh = self.process.samples if self.process.silent_seconds < FRESH_SECONDS else None
         last = self.process.samples
         row = (
             now,
             seen.step,
             max(their_now - seen.phase_time, 0.0),
-            max(their_now - seen.progress_time, 0.0),
+            max(min(their_now - seen.progress_time, self._pulsed - self._woke), 0.0),
             seen.fetching,
             seen.batches,
             fresh.variety if fresh else 0,
@@ -97,6 +105,9 @@ class Followed:
     def exit_ending(self, now: float) -> Ending | None:
         """Once the process is gone, or takes too long to go: its ending, with what the kernel says."""
         if self.is_alive and not (self._left_at and time.monotonic() - self._left_at > _EXIT_WAIT_SECONDS):
+            return None
+        if self.peer.is_open and not self._seen_dead:
+            self._seen_dead = True  # its last words may still be in the socket
             return None
         status = self._exit.status()
         if status is None and self.peer.beacon is not None:

@@ -24,7 +24,7 @@ from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.warn import warn_once
 
 MOST_BACKLOG_BYTES = 32 * 2**20
-_MOST_FAILED_STARTS = 3
+_MOST_FAILED_STARTS = 4
 _SEND_TIMEOUT = struct.pack("ll", 0, 40_000)
 _PR_SET_PTRACER = 0x59616D61
 NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
@@ -137,21 +137,20 @@ class Link:
         answers, self._received = read_answers(self._received + data)
         for answer in answers:
             if not self._collector:
-                self._collector, self._failed_starts = answer.pid, 0
+                self._collector = answer.pid
                 allow_tracing(answer.pid)
             while self._backlog and self._backlog[0][0] <= answer.number:
                 self._backlog_bytes -= len(self._backlog.popleft()[1])
+                self._failed_starts = 0
 
     def _lose(self, reason: str = "it ended at once") -> None:
-        if self._collector:
+        """Gives up on collectors that keep ending before they have stored anything."""
+        self._failed_starts += 1
+        if self._failed_starts >= _MOST_FAILED_STARTS:
+            warn_once("unwatched", f"the collector cannot be started ({reason}); training goes on unwatched")
+        elif self._collector:
             warn_once("collector", "the collector was lost and is started again; training goes on")
-        else:
-            self._failed_starts += 1
-            if self._failed_starts >= _MOST_FAILED_STARTS:
-                warn_once(
-                    "unwatched", f"the collector cannot be started ({reason}); training goes on unwatched"
-                )
-        self._retry_at = time.monotonic() + 0.2 * self._failed_starts
+        self._retry_at = time.monotonic() + 0.2 * (self._failed_starts - 1)
         self.close()
 
 

@@ -5,16 +5,18 @@ import operator
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from watchtrain import places
+from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan, Threads
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Leaving, Options
 from watchtrain.trainer import link, workers
 from watchtrain.trainer.beacon import Beacon
-from watchtrain.trainer.courier import Courier
+from watchtrain.trainer.courier import Courier, start_thread
 from watchtrain.trainer.endings import ending_for
 from watchtrain.trainer.garbage import GarbageTimer
 from watchtrain.trainer.introduction import introduce, script_name
@@ -28,6 +30,7 @@ from watchtrain.trainer.warn import warn_of_fault, warn_once
 _DEVICE_WAIT_SECONDS = 0.4
 _COLLECTOR_WAIT_SECONDS = 1.2
 _THREADS_SECONDS = 2.0
+_HANDLING_POLL_SECONDS = 0.25
 
 _sessions: list["Session"] = []  # the current one last; those before it may still be sending
 
@@ -56,7 +59,7 @@ class Session:
         self._link.pump()
         self.courier = Courier(self.recorder, self._link)
 
-        self._ending = threading.Lock()
+        self._ending, self._ended = threading.RLock(), False
         self._earlier_error = _last_uncaught()
         self._threads_due = 0.0
         self.invitation = workers.Invitation(self._link.path, launch.rank)
@@ -85,9 +88,37 @@ class Session:
         self._link.greeting = encode(options)
         self.outbox.post(options)
 
-    def end(self, error: BaseException | None = None, *, exiting: bool = False, wait: bool = True) -> None:
-        if not self._ending.acquire(blocking=False):
+    def finish(self) -> None:
+        """In an `except` or `finally` block, whether the exception ends the script is known only later."""
+        error, thread = sys.exc_info()[1], threading.get_ident()
+        if error is None or not self.recorder.active:
+            if error is None:
+                self.end()
             return
+
+        def end_once_handled() -> None:
+            while not self._ended and _exception_in_hand(thread) is not None:
+                time.sleep(_HANDLING_POLL_SECONDS)
+            time.sleep(_HANDLING_POLL_SECONDS)
+            self.end(self._uncaught())
+
+        try:
+            self._undo()
+            self.recorder.close(_DEVICE_WAIT_SECONDS)
+            self._beacon.set_phase(tables.PAUSED, self.outbox.now())
+            start_thread(end_once_handled)
+        except Exception as fault:
+            warn_of_fault(fault)
+
+    def end(self, error: BaseException | None = None, *, exiting: bool = False, wait: bool = True) -> None:
+        with self._ending:
+            if not self._ended:
+                self._ended = True
+                self._say_last_words(error, exiting=exiting, wait=wait)
+        if wait:
+            self.courier.join(_COLLECTOR_WAIT_SECONDS)
+
+    def _say_last_words(self, error: BaseException | None, *, exiting: bool, wait: bool) -> None:
         try:
             self._undo()
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
@@ -98,20 +129,18 @@ class Session:
             warn_of_fault(fault)
         finally:
             self.courier.stop(encode(Leaving(exiting)), _COLLECTOR_WAIT_SECONDS if wait else 10.0)
-        if wait:
-            self.courier.join(_COLLECTOR_WAIT_SECONDS)
 
     def _end_with_process(self) -> None:
         # In a multiprocessing child the exception is still on its way; elsewhere it has been printed.
-        error = sys.exc_info()[1] or _last_uncaught()
-        survived = error is self._earlier_error or hasattr(sys, "ps1")
-        self.end(None if survived else error, exiting=True)
-        self.courier.join(_COLLECTOR_WAIT_SECONDS)
+        self.end(sys.exc_info()[1] or self._uncaught(), exiting=True)
+
+    def _uncaught(self) -> BaseException | None:
+        survived = _last_uncaught() is self._earlier_error or hasattr(sys, "ps1")
+        return None if survived else _last_uncaught()
 
     def _leave_to_parent(self) -> None:
         """In a forked child, which must not speak for the run or keep its socket open."""
-        self._ending = threading.Lock()
-        self._ending.acquire()
+        self._ending, self._ended = threading.RLock(), True
         self.recorder.abandon()
         self._link.close()
         self.on_end = [undo for undo in self.on_end if undo != self.invitation.withdraw]
@@ -132,6 +161,11 @@ class Session:
 
 def _last_uncaught() -> BaseException | None:
     return getattr(sys, "last_value", None)
+
+
+def _exception_in_hand(thread: int) -> object:
+    found: Any = sys._current_exceptions().get(thread)
+    return found[1] if isinstance(found, tuple) else found  # a triple before Python 3.12
 
 
 def _register(session: Session) -> None:

@@ -80,8 +80,9 @@ class Watch:
                     warn_of_fault(error)
 
     def finish(self) -> None:
-        """End the run. Called while an exception is on its way out, as in `finally`, it records that."""
-        self.__exit__(*sys.exc_info())
+        """End the run. From a `finally` block, it records the exception if that ends the script."""
+        if self._session:
+            self._session.finish()
 
     def __enter__(self) -> "Watch":
         return self
