@@ -5,7 +5,7 @@ import pytest
 from tests.rules.hardware.machines import GIB, MIB, Machine
 from tests.support.streams import START
 from watchtrain.records import tables
-from watchtrain.records.observations import LargestBatch
+from watchtrain.records.observations import LargestBatch, Leak
 
 KIND = "host-oom-risk"
 
@@ -90,6 +90,13 @@ def test_a_cache_that_will_not_fit_is_a_risk_in_the_first_epoch():
 def test_growth_that_goes_on_after_the_first_epoch_is_a_leak():
     host = follow(lambda age: 60 * MIB * age, 70, epoch_seconds=40)
     assert 55 <= host.onset <= 62
+
+
+def test_growth_with_a_known_holder_is_not_taken_for_a_cache():
+    host = Machine(KIND, epoch_seconds=100)
+    host.add(Leak(0, "kept", "tensors", False, 50, 1.0, 6 * MIB, 300 * MIB, "cpu", 50))
+    host.train(25, lambda age: host.memory(GIB + 60 * MIB * age))
+    assert host.finding.forecast
 
 
 def test_the_first_validation_may_fill_a_cache_too():

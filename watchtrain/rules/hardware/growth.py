@@ -12,8 +12,8 @@ import numpy as np
 
 from watchtrain.records.decoder import Floats
 
-SHORTEST_WINDOW_SECONDS = 15.0
-LEAST_RISE_BYTES = 32 * 2**20
+_SHORTEST_WINDOW_SECONDS = 15.0
+_LEAST_RISE_BYTES = 32 * 2**20
 # A forecast reaches this many times as far ahead as the growth has been watched.
 _REACH = 50.0
 _WINDOW_FACTOR = 3.0
@@ -21,7 +21,7 @@ _BLOCKS = 5
 _EDGES = np.linspace(-1, 0, _BLOCKS, endpoint=False)
 # The range around the median in which every block's rate must lie.
 _SLOWEST, _FASTEST = 0.3, 2.6
-# Once growth has been reported, noise must not pass for levelling off: the rate must fall to this.
+# Where growth is expected, noise must not pass for levelling off: the rate must fall to this.
 _CLEAR_SLOWING = 0.8
 
 
@@ -33,22 +33,24 @@ class Growth(NamedTuple):
 
 
 def steady_growth(
-    times: Floats, used: Floats, since: float, full_bytes: float, horizon_seconds: float, *, reported: bool
+    times: Floats, used: Floats, since: float, full_bytes: float, horizon_seconds: float, *, expected: bool
 ) -> Growth | None:
     """The growth after `since`, if it reaches `full_bytes` within the horizon.
 
-    Earlier readings only tell how high the use has been before.
+    Earlier readings only tell how high the use has been before. Growth is `expected` once it has
+    been reported, or a leak is known, and then needs less proof.
     """
-    if not len(times) or times[-1] - since < SHORTEST_WINDOW_SECONDS:
+    if not len(times) or times[-1] - since < _SHORTEST_WINDOW_SECONDS:
         return None
     room = max(full_bytes - float(used[-1]), 0.0)
-    if not used.max() - used[times.searchsorted(since) :].min() >= LEAST_RISE_BYTES:
+    spread = float(np.ptp(used[times.searchsorted(since) :]))
+    if spread < max(_LEAST_RISE_BYTES, room / (3 * _REACH)):  # the usual case, and so made quick
         return None
     for window in _windows(float(times[-1]) - max(since, float(times[0]))):
         starts = times.searchsorted(times[-1] + window * _EDGES)
         floors = np.minimum.reduceat(used, starts).tolist()
         rise = floors[-1] - floors[0]
-        if rise < LEAST_RISE_BYTES or len(set(starts.tolist())) < _BLOCKS:
+        if rise < _LEAST_RISE_BYTES or len(set(starts.tolist())) < _BLOCKS:
             continue
         rates = (np.diff(floors) / np.diff(times[starts])).tolist()
         median = sum(sorted(rates)[1:-1]) / (len(rates) - 2)
@@ -56,10 +58,10 @@ def steady_growth(
         if not (min(rates) > _SLOWEST * median and max(rates[1:]) < _FASTEST * median):
             continue
         block = window / _BLOCKS
-        if _levels_off(rates, block, full_bytes - floors[-1], reported):
+        if _levels_off(rates, block, full_bytes - floors[-1], expected):
             return None
         rate = sum(rates[1:]) / (len(rates) - 1)
-        goes_on = reported or used[-1] - floors[-1] > rate * (times[-1] - times[starts[-1]]) * 0.75
+        goes_on = expected or used[-1] - floors[-1] > rate * (times[-1] - times[starts[-1]]) * 0.75
         if (
             not goes_on
             or _highest_floor(times[: starts[0]], used[: starts[0]], block) > floors[-1] - rise / 2
@@ -68,23 +70,23 @@ def steady_growth(
         recent = slice(starts[-1], None)
         top = float((used[recent] + rate * (times[-1] - times[recent])).max())
         seconds = max(room - (top - float(used[-1])), 0.0) / rate
-        if seconds <= min(horizon_seconds, window * _REACH) * (1.5 if reported else 1):
+        if seconds <= min(horizon_seconds, window * _REACH) * (1.5 if expected else 1):
             return Growth(rate, window, top, seconds)
     return None
 
 
 def _windows(span_seconds: float) -> Iterator[float]:
     """The longest first."""
-    if span_seconds >= SHORTEST_WINDOW_SECONDS:
+    if span_seconds >= _SHORTEST_WINDOW_SECONDS:
         yield span_seconds
-        for power in range(int(math.log(span_seconds / SHORTEST_WINDOW_SECONDS, _WINDOW_FACTOR)), -1, -1):
-            yield SHORTEST_WINDOW_SECONDS * _WINDOW_FACTOR**power
+        for power in range(int(math.log(span_seconds / _SHORTEST_WINDOW_SECONDS, _WINDOW_FACTOR)), -1, -1):
+            yield _SHORTEST_WINDOW_SECONDS * _WINDOW_FACTOR**power
 
 
-def _levels_off(rates: list[float], block_seconds: float, room_bytes: float, reported: bool) -> bool:
+def _levels_off(rates: list[float], block_seconds: float, room_bytes: float, expected: bool) -> bool:
     """Whether, if it slows as it has, all the growth to come fits."""
     slowing: float = math.sqrt(rates[-1] / rates[-3])
-    if slowing >= (_CLEAR_SLOWING if reported else 1.0):
+    if slowing >= (_CLEAR_SLOWING if expected else 1.0):
         return False
     return rates[-1] * block_seconds * slowing / (1 - slowing) < room_bytes
 

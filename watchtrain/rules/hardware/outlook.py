@@ -10,7 +10,7 @@ from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding, Forecast
-from watchtrain.records.observations import LargestBatch, Loader
+from watchtrain.records.observations import LargestBatch, Leak, Loader
 from watchtrain.rules.hardware.growth import Growth, steady_growth
 from watchtrain.rules.rule import Context
 
@@ -36,6 +36,7 @@ class Outlook:
         firsts = [rank.table(tables.EPOCHS), *rank.tables(tables.PHASES).values()]
         ends = [table.time[table.time.searchsorted(rank.started) :][:1].tolist() for table in firsts]
         self.settled: float = max([self.warm, *(time for end in ends for time in end)])
+        self._leaks = any(leak.active for one in context.ranks for leak in one.facts(Leak))
 
     def reported(self, subject: str) -> Finding | None:
         return self._context.firing.get((self._kind, subject))
@@ -44,16 +45,20 @@ class Outlook:
         """Steady growth that reaches `full_bytes` while the run lasts."""
         before = self.reported(subject)
         reported = bool(before and before.forecast)
+        may_be_cache = not (reported or self._leaks)
         known = np.isfinite(used) & (times >= self._first_step)
-        since, horizon = self.warm if reported else self.settled, self._context.thresholds.oom_horizon_seconds
-        growth = steady_growth(times[known], used[known], since, full_bytes, horizon, reported=reported)
+        since = self.settled if may_be_cache else self.warm
+        horizon = self._context.thresholds.oom_horizon_seconds
+        growth = steady_growth(
+            times[known], used[known], since, full_bytes, horizon, expected=not may_be_cache
+        )
         if growth is None:
             return None
         eta = timing.eta_seconds(self._context.run)
         if eta is not None and growth.seconds_to_full > eta * (1.1 if reported else 1):
             return None
         margin_seconds = _CACHE_MARGIN * full_bytes / growth.bytes_per_second
-        if not reported and growth.seconds_to_full - margin_seconds > self._seconds_of_first_pass_left():
+        if may_be_cache and growth.seconds_to_full - margin_seconds > self._seconds_of_first_pass_left():
             return None
         return growth
 
@@ -74,7 +79,7 @@ class Outlook:
         return Finding(
             self._kind,
             "critical" if urgent else "warning",
-            f"{memory.name} is full in about {words.duration(max(seconds, 1))}{near}: {memory.grower} "
+            f"{memory.name} is full in about {words.duration(math.ceil(seconds) or 1)}{near}: {memory.grower} "
             f"by {_pace(rate)}",
             advice,
             evidence=(
