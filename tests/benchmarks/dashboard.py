@@ -13,7 +13,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import statistics
 import subprocess
 import sys
@@ -28,6 +27,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
+from tests.benchmarks.isolation import QUIET, leave_the_network
 from tests.support.processes import WATCHTRAIN, until
 from tests.support.streams import FakeHost
 from tests.tui.terminal import Terminal
@@ -38,17 +38,6 @@ from watchtrain.records.stacks import Frame, Site, SiteNumber
 PARTS = ("opening", "keys", "scale", "live")
 METRICS = ("loss", "accuracy", "lr", "grad_norm", "probe")
 DAY_SECONDS = 86_400
-QUIET = {
-    "WANDB_MODE": "offline",
-    "WANDB_ERROR_REPORTING": "false",
-    "WANDB_DISABLE_GIT": "true",
-    "WANDB_X_DISABLE_STATS": "true",
-    "WANDB_X_DISABLE_META": "true",
-    "WANDB_X_DISABLE_MACHINE_INFO": "true",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "DO_NOT_TRACK": "1",
-    "RES_OPTIONS": "attempts:0",
-}
 SSH_LOGIN = {"SSH_CONNECTION": "127.0.0.1 50000 127.0.0.1 22", "SSH_TTY": "/dev/pts/0"}
 # Each of these changes the screen, in this order.
 KEYS = (
@@ -293,9 +282,9 @@ def live(tool: Tool, seconds: float = 20) -> dict:
 
 
 def measure(parts=PARTS, peer_python: str | None = None, huge: bool = False) -> dict:
-    """`peer_python` has wandb; the caller must then be in a network namespace with only loopback."""
-    if peer_python and not loopback_only():
-        raise RuntimeError("peers are run only where the network has nothing but loopback")
+    """`peer_python` has wandb. With it, the calling script starts again in a network of its own."""
+    if peer_python:
+        leave_the_network()
     found = tools(peer_python)
     measures = {
         "opening": lambda: opening(found, huge),
@@ -306,23 +295,12 @@ def measure(parts=PARTS, peer_python: str | None = None, huge: bool = False) -> 
     return {part: measures[part]() for part in parts}
 
 
-def loopback_only() -> bool:
-    return [name for _, name in socket.if_nameindex()] == ["lo"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--peer-python", help="a Python that has wandb")
     parser.add_argument("--huge", action="store_true", help="also ten million steps, and leet on a million")
-    parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.peer_python and not loopback_only() and not arguments.unshared:
-        os.execvp(
-            "unshare", ["unshare", "-rn" if os.geteuid() else "-n", sys.executable, *sys.argv, "--unshared"]
-        )
-    if arguments.unshared:
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     print(json.dumps(measure(arguments.parts or PARTS, arguments.peer_python, arguments.huge), indent=1))
 
 

@@ -8,10 +8,12 @@ import shutil
 import psutil
 import pytest
 
+from tests.support import sshd
 from tests.support.processes import WATCHTRAIN, until
 from tests.tui import scenes
 from tests.tui.terminal import Terminal
 from watchtrain.records import frames
+from watchtrain.runs.remote.pointers import leave_pointer
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 
@@ -132,3 +134,32 @@ def test_without_a_terminal_it_prints_lines(lab):
     fake.save(lab.runs)
     printed = lab.cli("attach").stdout
     assert "finished" in printed and "\x1b" not in printed
+
+
+@pytest.mark.skipif(bool(sshd.MISSING), reason=str(sshd.MISSING))
+def test_a_run_on_another_host_survives_a_dropped_link(lab, monkeypatch):
+    fake = scenes.healthy(epochs=1)
+    fake.save(lab.runs)
+    scenes.dead(epochs=1).save(lab.runs)
+    with contextlib.closing(sshd.Sshd(lab.folder)) as server:
+        monkeypatch.setenv("HOME", str(server.home))
+        leave_pointer(str(lab.runs))
+        laptop = {"PATH": server.path, "WATCHTRAIN_DIR": str(lab.folder / "laptop")}
+        with attach(lab, "locked:resnet50", **laptop) as terminal:
+            terminal.wait_for("passphrase")
+            terminal.press(sshd.PASSPHRASE, "Enter")
+            terminal.wait_for("step 501/")
+            terminal.press("8")
+            terminal.wait_for("crashed")
+            terminal.press("End", "Enter")
+            terminal.wait_for("image file is truncated")
+        with attach(lab, "far:resnet50", **laptop) as terminal:
+            terminal.wait_for("step 501/")
+            server.rc.write_text(f"until [ -e {lab.folder}/mended ]; do sleep 0.05; done")
+            server.drop_links()
+            terminal.wait_for("! the link to far dropped")
+            fake.steps(99, loss=0.25)
+            fake.save(lab.runs)
+            (lab.folder / "mended").touch()
+            terminal.wait_for("step 600/", "loss 0.25")
+            until(lambda: "dropped" not in terminal.screen())

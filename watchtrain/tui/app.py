@@ -52,6 +52,7 @@ class DashboardApp(App[None]):
 
     def on_mount(self) -> None:
         self._events = asyncio.get_running_loop()
+        self.app_resume_signal.subscribe(self._canvas, lambda _: self._canvas.refresh())
         if not self.is_headless:
             self._events.add_signal_handler(signal.SIGTERM, self.exit)  # leaves the terminal in order
         self._draw()
