@@ -30,11 +30,13 @@ _SETTLE_SECONDS = 2.0
 _SETTLE_AMONG_RANKS_SECONDS = 12.0
 _STRAGGLERS_SYMPTOMS = ("input-bound", "low-gpu", "slowdown")
 _BULLETIN_SECONDS = 1.0
-_STOP_POLL_SECONDS = 1.0
+_STOP_POLL_SECONDS = 0.5
 # A scheduler kills all that a job leaves behind, so its last finding has this long to get out.
 _LAST_DELIVERY_SECONDS = 0.6
 # Lets the reason reach the disk and the log before the signals do their work.
 _STOP_DELAY_SECONDS = 0.6
+# From the order: all nodes have heard by then and stop together, so none takes it for a failure to retry.
+_COMMON_STOP_SECONDS = 2.5
 
 
 @dataclass
@@ -203,6 +205,10 @@ class Alerts:
 
         def stop() -> None:
             time.sleep(_STOP_DELAY_SECONDS)
+            if bulletins:
+                with contextlib.suppress(Exception):
+                    age = in_background(bulletins.stop_order_age_seconds).result(_BULLETIN_SECONDS)
+                    time.sleep(min(max(_COMMON_STOP_SECONDS - age, 0.0), _COMMON_STOP_SECONDS))
             stopping.stop(processes, self._launch)
 
         self._agreeing.put(say)

@@ -42,6 +42,10 @@ class Bulletins:
         with contextlib.suppress(OSError):
             create_exclusively(f"{self._stem}.stop", msgspec.json.encode(stopped))
 
+    def stop_order_age_seconds(self) -> float:
+        modified = modified_time(f"{self._stem}.stop")
+        return 0.0 if modified is None else self._clock.now() - modified
+
     def stop_order(self) -> Stopped | None:
         try:
             os.close(os.open(self._folder, os.O_RDONLY))  # makes NFS forget that the file was missing

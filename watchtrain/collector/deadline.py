@@ -15,7 +15,7 @@ _ANSWER_SECONDS = 60.0
 _ASKING_NODES = 8
 # By the variable that names the job: the command, and where its answer has the limit.
 _QUESTIONS = {
-    "SLURM_JOB_ID": (("squeue", "--noheader", "--format=%L", "--jobs"), r"^\s*([\d:-]+)\s*$"),
+    "SLURM_JOB_ID": (("squeue", "--noheader", "--format=%e", "--jobs"), r"^\s*(\d+)\s*$"),
     "PBS_JOBID": (("qstat", "-f"), r"Resource_List\.walltime = ([\d:]+)"),
     "LSB_JOBID": (("bjobs", "-noheader", "-o", "runtimelimit"), r"^\s*(\d+)"),
     "JOB_ID": (("qstat", "-j"), r"\bh_rt=([\d:]+)"),
@@ -37,14 +37,15 @@ def find_deadline(launch: Launch) -> Deadline | None:
             seconds = _seconds(found[1]) * (60 if job.variable == "LSB_JOBID" else 1)
     if not seconds:
         return None
-    # Slurm says how much is left, and the others how much was given.
-    used = 0.0 if job.variable == "SLURM_JOB_ID" else time.monotonic() - launch.job_born
-    return Deadline(time.time() + seconds - used)
+    # Slurm says when the job ends, and the others how long it was given.
+    began = 0.0 if job.variable == "SLURM_JOB_ID" else time.time() - (time.monotonic() - launch.job_born)
+    return Deadline(began + seconds)
 
 
 def _answer(command: list[str]) -> str:
     # The user's SQUEUE_* settings could filter the job out.
     env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    env["SLURM_TIME_FORMAT"] = "%s"
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         return subprocess.run(command, env=env, capture_output=True, timeout=_ANSWER_SECONDS).stdout.decode(
             errors="replace"
@@ -53,6 +54,6 @@ def _answer(command: list[str]) -> str:
 
 
 def _seconds(span: str) -> int:
-    """From `[[[days-]hours:]minutes:]seconds`."""
-    parts = re.split("[-:]", span)[::-1]
-    return sum(int(part or 0) * scale for part, scale in zip(parts, (1, 60, 3600, 86400), strict=False))
+    """From `[[hours:]minutes:]seconds`."""
+    parts = span.split(":")[::-1]
+    return sum(int(part or 0) * scale for part, scale in zip(parts, (1, 60, 3600), strict=False))

@@ -7,6 +7,7 @@ import time
 import psutil
 
 from watchtrain.records.launch import Launch
+from watchtrain.trainer.ancestry import Process
 
 # For a script that saves a checkpoint on SIGTERM.
 _GRACE_SECONDS = 10.0
@@ -16,12 +17,13 @@ _SCANCEL_SECONDS = 5.0
 def processes_to_stop(trainers: list[int], launch: Launch) -> list[psutil.Process]:
     """With torchrun's agent first, which would start them again."""
     found = []
-    for pid in trainers:
+    for pid in filter(None, (launch.agent, *trainers)):
         with contextlib.suppress(psutil.Error):
-            trainer = psutil.Process(pid)
-            found += [parent for parent in trainer.parents() if parent.pid == launch.agent]
-            found.append(trainer)
-    return sorted(dict.fromkeys(found), key=lambda process: process.pid != launch.agent)
+            process = psutil.Process(pid)
+            # An agent that is younger than its ranks is another process with the same id.
+            if pid != launch.agent or Process.of(pid).born <= launch.rank_born + 0.02:
+                found.append(process)
+    return found
 
 
 def stop(processes: list[psutil.Process], launch: Launch) -> None:

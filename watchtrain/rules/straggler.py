@@ -5,6 +5,7 @@ less what may be waiting for other ranks. That is measured in several ways, the 
 window is on its own host's clock.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -58,6 +59,10 @@ class _Window(NamedTuple):
     def seconds(self) -> float:
         return self.end - self.start
 
+    @property
+    def stepping_share(self) -> float:
+        return min(self.pace.step_seconds * self.pace.steps / self.seconds, 1.0)
+
 
 _Measure = Callable[[_Window], float | None]
 
@@ -106,16 +111,14 @@ def _sampled_up_to(likelihood: int) -> _Measure:
         own = sum(
             seconds for site, seconds in window.sampled.items() if _waiting_likelihood(site) <= likelihood
         )
-        stepping = min(window.pace.step_seconds * window.pace.steps / window.seconds, 1.0)
-        return own / total * stepping if total else None
+        return own / total * window.stepping_share if total else None
 
     return measure
 
 
 def _outside_backward(window: _Window) -> float | None:
     backward = window.rank.tally("backward_seconds", window.start, window.end)
-    stepping = window.pace.step_seconds * window.pace.steps
-    return None if backward is None else max(stepping - backward, 0.0) / window.seconds
+    return None if backward is None else max(window.stepping_share - backward / window.seconds, 0.0)
 
 
 # With whether they are sampled, and so noisy.
@@ -144,7 +147,13 @@ def _check(context: Context) -> Iterator[Finding]:
             _NOISE_DEVIATIONS * math.sqrt(0.5 / (usual.seconds * _SAMPLES_PER_SECOND)) if is_sampled else 0.0
         )
         bar = max(usual_share + max(least, noise), usual_share * context.thresholds.straggler_ratio)
-        slow = [window for share, window in shares[::-1] if share > bar and not _gpu_is_busy(window)]
+        slow = [
+            window
+            for share, window in shares[::-1]
+            if share > bar
+            and not _gpu_is_busy(window)
+            and not _waits_out_a_phase(window, usual, share - usual_share)
+        ]
         if slow and _is_steady(slow[0], measure, usual_share + least / 2):
             yield _describe(slow, usual, measure(slow[0]) or 0.0, usual_share)
             return
@@ -153,10 +162,15 @@ def _check(context: Context) -> Iterator[Finding]:
 
 
 def _is_steady(window: _Window, measure: _Measure, bar: float) -> bool:
-    """One long pause, such as a checkpoint that only one rank writes, is in one half only."""
-    middle = (window.start + window.end) / 2
-    halves = _window(window.rank, window.start, middle), _window(window.rank, middle, window.end)
-    return all(half and (measure(half) or 0.0) > bar for half in halves)
+    """One long pause, such as a checkpoint that only one rank writes, is not in every third."""
+    edges = (window.start + window.seconds * third / 3 for third in range(4))
+    thirds = (_window(window.rank, start, end) for start, end in itertools.pairwise(edges))
+    return all(third and (measure(third) or 0.0) > bar for third in thirds)
+
+
+def _waits_out_a_phase(window: _Window, usual: _Window, excess: float) -> bool:
+    """While one rank validates or saves, the others wait for it inside their steps."""
+    return window.stepping_share - usual.stepping_share > excess / 2
 
 
 def _gpu_is_busy(window: _Window) -> bool:

@@ -23,7 +23,9 @@ class Process(NamedTuple):
 
     @property
     def key(self) -> str:
-        return f"{machine()}/{self.pid}/{self.ticks}"
+        """Containers on one machine have the same ids for different processes."""
+        space = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+        return f"{machine()}/{space}/{self.pid}/{self.ticks}"
 
     @property
     def born(self) -> float:

@@ -40,7 +40,8 @@ def find_place() -> Place:
     me = Process.of(os.getpid())
     for kind in (_spawn, _torchrun, _mpi, _srun, _lightning, _by_hand):
         if place := kind(me):
-            return place
+            # A rank in a container of its own cannot see its launcher, nor be seen by a shared collector.
+            return place if place.launcher.pid else place._replace(launcher=place.root, node=place.rank)
     return Place(0, 1, 0, me, me)
 
 
@@ -101,7 +102,7 @@ def _srun(me: Process) -> Place | None:
     if known is None or known[1] == 1 or not _agrees(known):
         return None
     root = me.first_given("SLURM_PROCID", "SLURM_STEP_ID")
-    meeting = "" if whole_number("SLURM_STEP_NUM_NODES") == 1 else f"step {step}"
+    meeting = "" if whole_number("SLURM_STEP_NUM_NODES") == 1 and root.parent else f"step {step}"
     node, job = whole_number("SLURM_NODEID") or 0, whole_number("SLURM_JOB_ID")
     return Place(*known, node, Process.of(root.parent), root, meeting, step=f"{job}.{step}")
 
