@@ -58,7 +58,8 @@ def limits_of(pid: int, mounted: list[Mount], machine_bytes: int, proc: str = "/
     memory = []
     for folder in folders:
         limit = read(f"{folder}/{_LIMIT_FILES[version]}").strip()
-        if version == 1 and folder == folders[-1]:  # a container cannot see the groups above its own
+        # A container cannot see the groups above its own. The true root has no limit, and is slow to read.
+        if version == 1 and folder == folders[-1] and not os.path.exists(f"{folder}/release_agent"):
             limit = b"%d" % (figure(read(f"{folder}/memory.stat"), b"hierarchical_memory_limit ") or 0)
         if limit.isdigit() and 0 < int(limit) < machine_bytes:
             memory.append(MemoryLimit(version, folder, int(limit)))

@@ -89,6 +89,8 @@ class Gpus:
             one.due = time.monotonic() + _UNUSED_CARD_SECONDS
             card, values = one.card, one.card.read()
             named = (one.others or ())[:_MOST_OTHERS_NAMED]
+            if one.subject != card.uuid:  # a MIG instance, which now goes by torch's name for it
+                yield Gpu(card.uuid, card.number, card.model, in_use=False)
             yield Gpu(one.subject, card.number, card.model, one.in_use, named)
             if not card.lost:
                 held = [user.memory_bytes for user in one.others or ()]

@@ -3,17 +3,15 @@
 import os
 
 _PIECE_BYTES = 2**16
-# The kernel hands over a longer list a page at a time, less the entry that did not fit.
-_SURELY_WHOLE_BYTES = 2048
 
 
 def read(path: str) -> bytes:
-    """Empty if it cannot be read. A fifth of the cost of `open`, which counts with hundreds of workers."""
+    """Empty if it cannot be read. Far cheaper than `open`, which counts with hundreds of workers."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             pieces = [os.read(descriptor, _PIECE_BYTES)]
-            while len(pieces[-1]) > _SURELY_WHOLE_BYTES:
+            while pieces[-1]:
                 pieces.append(os.read(descriptor, _PIECE_BYTES))
             return b"".join(pieces)
         finally:

@@ -100,7 +100,9 @@ def _filling(context: Context, outlook: Outlook, balance: _Balance) -> Finding |
         # Readings fall between steps, below the peak within one.
         full = max(allocated, _recent_top(allocator)) + balance.free_bytes
         if growth := outlook.growth(card.uuid, allocator.time, allocator["allocated_bytes"], full):
-            return outlook.forecast(Memory(card.uuid, name, balance.room_bytes), growth, _KEPT_ADVICE)
+            return outlook.forecast(
+                Memory(card.uuid, name, balance.room_bytes, "tensors pile up"), growth, _KEPT_ADVICE
+            )
     limit = card.readings.last("memory_limit_bytes")
     if limit is None:
         return None

@@ -79,8 +79,8 @@ class Outlook:
         return Finding(
             self._kind,
             "critical" if urgent else "warning",
-            f"{memory.name} is full in about {words.duration(math.ceil(seconds) or 1)}{near}: {memory.grower} "
-            f"by {_pace(rate)}",
+            f"{memory.name} is full in about {words.duration(math.ceil(seconds) or 1)}{near}: "
+            f"{memory.grower} by {_pace(rate)}",
             advice,
             evidence=(
                 f"{words.size(used)} of {words.size(memory.limit_bytes)} is in use at the peak.",

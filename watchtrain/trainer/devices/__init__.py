@@ -8,13 +8,14 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from watchtrain.trainer.devices.allocator import Allocator
-from watchtrain.trainer.devices.starvation import FetchTimer
 from watchtrain.trainer.devices.values import CudaValues, Deliver, PromisedValues
 from watchtrain.trainer.outbox import Outbox
+
+if TYPE_CHECKING:  # loaded once the script uses CUDA, to keep `start` quick
+    from watchtrain.trainer.devices.allocator import Allocator
+    from watchtrain.trainer.devices.starvation import FetchTimer
 
 _CLOSING_POLL_SECONDS = 0.001
 
@@ -64,6 +65,8 @@ class Devices:
         for values in self._cuda_values.values():
             values.collect()
         if self._timer is None and allocator.cards:
+            from watchtrain.trainer.devices.starvation import FetchTimer
+
             current = self._cuda.current_device()
             index = current if current in allocator.cards else min(allocator.cards)
             self._timer = FetchTimer(self._cuda, index, self._outbox)
@@ -73,11 +76,11 @@ class Devices:
 
     def fetch_began(self) -> None:
         """The training loop starts to wait for a batch."""
-        self._time(FetchTimer.fetch_began)
+        self._mark_fetch(begins=True)
 
     def fetch_ended(self) -> None:
         """The batch has come."""
-        self._time(FetchTimer.fetch_ended)
+        self._mark_fetch(begins=False)
 
     def phase_changed(self) -> None:
         """May be called from any thread."""
@@ -105,10 +108,12 @@ class Devices:
             if self._timer:
                 self._timer.collect()
 
-    def _started_allocator(self) -> Allocator | None:
+    def _started_allocator(self) -> "Allocator | None":
         if self._allocator is None:
             cuda: Any = sys.modules.get("torch.cuda")
             if hasattr(cuda, "is_initialized") and cuda.is_initialized():
+                from watchtrain.trainer.devices.allocator import Allocator
+
                 self._cuda, self._allocator = cuda, Allocator(cuda, self._outbox)
         return self._allocator
 
@@ -124,15 +129,17 @@ class Devices:
             self._cuda_values[index] = CudaValues(torch, index)
         self._cuda_values[index].add(tensor, deliver)
 
-    def _time(self, mark: Callable[[FetchTimer], None]) -> None:
+    def _mark_fetch(self, *, begins: bool) -> None:
         timer = self._timer
         if timer is None:
             return
         try:
             if self._cuda.is_current_stream_capturing():
                 timer.break_off()
+            elif begins:
+                timer.fetch_began()
             else:
-                mark(timer)
+                timer.fetch_ended()
             self.active = timer.in_burst
         except RuntimeError:  # the card has failed, as the script's next call will tell it
             self.active = False
