@@ -43,7 +43,7 @@ def test_nan_leaves_a_gap_and_a_mark():
 def test_a_missing_reading_is_neither_marked_as_nan_nor_drawn_as_zero(meaning, columns):
     values = np.ones(100)
     values[40:60] = np.nan
-    lines = rows(drawn(values, nan=meaning, unit=units.COUNT))
+    lines = rows(drawn(values, nan=meaning, unit=units.CORES))
     assert "×" not in "".join(lines)
     assert [len(dotted(line)) for line in lines if dotted(line)] == [columns]
 

@@ -61,7 +61,7 @@ def sick(name="starved", gpus=2, **options):
     stacks = (Stack(0, 100, False, (LOOP, DECODE, LIBRARY), "spinning"),)
     fake.add(
         Deadline(fake.now + 300),
-        Stacks(fake.now, "routine", stacks),
+        Stacks(fake.now - 20, "routine", stacks),
         Finding(
             "input-bound",
             "warning",

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,10 @@ def test_the_slow_rank_is_on_top_and_leads_to_its_host(view, runs_folder):
     assert "stacks of rank 6" in screen and "train.py:31 in __getitem__" in screen
     assert "node1  host 2 of 2" in viewer.press("enter")
     assert "node0  host 1 of 2" in viewer.press("h")
+
+
+def test_old_stacks_say_how_old_they_are(view):
+    assert re.search(r"rank 0 · pid 100 · spinning.* · \d+ s old", view(scenes.sick()).press("6"))
 
 
 def test_stacks_can_be_asked_for(view, runs_folder):

@@ -26,8 +26,12 @@ class Unit(NamedTuple):
         return self.figure(value)
 
 
-def _suffixed(suffix: str, digits: int = 0) -> Callable[[float], str]:
-    return lambda value: f"{value:.{digits}f}{suffix}" if math.isfinite(value) else words.UNKNOWN
+def _suffixed(suffix: str) -> Callable[[float], str]:
+    return lambda value: f"{value:.0f}{suffix}" if math.isfinite(value) else words.UNKNOWN
+
+
+def _cores(value: float) -> str:
+    return f"{round(value, 2 if value < 1 else 1):g}" if math.isfinite(value) else words.UNKNOWN
 
 
 _SIZES = tuple((1024.0**power, suffix) for power, suffix in enumerate(("B", "KiB", "MiB", "GiB", "TiB")))
@@ -37,7 +41,6 @@ SECONDS = Unit(words.duration, ((1e-6, "µs"), (1e-3, "ms"), (1, "s")))
 BYTES = Unit(words.size, _SIZES)
 BYTES_PER_SECOND = Unit(lambda value: words.size(value) + "/s" * math.isfinite(value), _SIZES)
 SHARE = Unit(words.percent, ((0.01, "%"),))
-CORES = Unit(_suffixed("", 1), ((1, ""),))
-COUNT = Unit(_suffixed(""), ((1, ""),))
+CORES = Unit(_cores, ((1, ""),))
 WATTS = Unit(_suffixed(" W"), ((1, "W"),))
 CELSIUS = Unit(_suffixed(" °C"), ((1, "°C"),), from_zero=False)

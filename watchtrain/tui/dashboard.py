@@ -186,9 +186,7 @@ class Dashboard:
             draw_notice(grid, area, "The run cannot be read", source.error)
         elif source.waiting:
             how = "It opens here once a script calls watchtrain.start() or runs under watchtrain run."
-            draw_notice(
-                grid, area, "Waiting for a run", f"{source.waiting[0].upper()}{source.waiting[1:]}.", how
-            )
+            draw_notice(grid, area, "Waiting for a run", f"({source.waiting})", how)
         elif source.loaded:
             draw_notice(grid, area, "Waiting for the first records", source.trouble or "")
         else:

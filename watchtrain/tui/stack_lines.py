@@ -23,7 +23,7 @@ def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
         details = [
             f"pid {first.pid}" if len(group) == 1 else "",
             ACTIVITIES[first.activity] * (first.activity != "unknown"),
-            f"as sampled {words.duration(first.age_seconds)} earlier" if first.age_seconds else "",
+            f"{words.duration(first.age_seconds)} old" if first.age_seconds else "",
         ]
         heading = who + words.ranks({stack.rank for stack in group})
         lines += [[(heading, Ink.STRONG), *((f" · {detail}", Ink.MUTED) for detail in details if detail)]]

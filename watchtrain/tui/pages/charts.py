@@ -67,7 +67,7 @@ class ChartPage(Page):
         """All rows share the height, unless that gives them less than `least_height`: then they scroll."""
         self._counts = [len(row.panels) for row in rows]
         earlier, self._charts, self._places = self._charts, {}, {}
-        self._choose(*self._chosen)
+        self.choose(*self._chosen)
         if not rows:
             return
         visible = min(max(area.height // least_height, 1), len(rows)) if least_height else len(rows)
@@ -109,7 +109,7 @@ class ChartPage(Page):
         marked = place == self._chosen and sum(self._counts) > 1 and not self.maximised
         chart.draw(grid, area, panel, self.session.viewport, lens, marked)
 
-    def _choose(self, row: int, column: int) -> None:
+    def choose(self, row: int, column: int) -> None:
         if self._counts:
             row = max(min(row, len(self._counts) - 1), 0)
             self._chosen = row, min(column, self._counts[row] - 1)
@@ -123,7 +123,7 @@ class ChartPage(Page):
         if self.maximised:
             self._advance(1 if rows > 0 else -1)
         else:
-            self._choose(self._chosen[0] + rows, self._chosen[1])
+            self.choose(self._chosen[0] + rows, self._chosen[1])
 
     def _advance(self, direction: int) -> None:
         if self._counts:
@@ -152,9 +152,7 @@ class ChartPage(Page):
         )
         if event.kind == "wheel" and self._scrolls:
             self._top = max(min(self._top + event.amount, len(self._counts) - self.page_rows), 0)
-            self._choose(
-                max(min(self._chosen[0], self._top + self.page_rows - 1), self._top), self._chosen[1]
-            )
+            self.choose(max(min(self._chosen[0], self._top + self.page_rows - 1), self._top), self._chosen[1])
             return
         chart = self._charts[key] if key else None
         if chart and chart.field.contains(event.x, event.y):

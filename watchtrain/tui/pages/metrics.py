@@ -24,9 +24,13 @@ class MetricsPage(ChartPage):
         super().__init__(session)
         self._rows: list[Row] = []
         self._made_for: object = None
+        self._filtered_by = self.filter
 
     def draw(self, grid: Grid, area: Rect) -> None:
         asked = self.session.families, self.filter, area
+        if self.filter != self._filtered_by:
+            self._filtered_by = self.filter
+            self.choose(0, 0)
         if asked != self._made_for:
             self._rows, self._made_for = self._arrange(area), asked
         self.draw_rows(

@@ -5,6 +5,7 @@ from functools import partial
 
 from watchtrain.charts.grid import Grid, Rect, width_of
 from watchtrain.charts.inks import Ink
+from watchtrain.charts.units import CORES
 from watchtrain.model import names, timing, words
 from watchtrain.records import tables
 from watchtrain.records.hardware import GpuTrouble
@@ -27,6 +28,7 @@ _MOST_CANDIDATES = 64
 _BOOKKEEPING = frozenset(("epoch", "step", "steps", "eta", "time", "runtime", "second", "seconds", "flos"))
 _METRIC_COLUMNS = 38
 _COLUMNS_FOR_TWO = 60
+_COLUMNS_FOR_SPLIT = 70
 
 
 class Overview(ChartPage):
@@ -107,7 +109,7 @@ class Overview(ChartPage):
             return [split_line(first, self.session.period(first), width)] if waits else []
         host = _host_line(first)
         room = width - width_of(host) - 4
-        if room >= 72:
+        if room >= _COLUMNS_FOR_SPLIT:
             split = split_line(first, self.session.period(first), room)
             return [[*split, (" " * (width - width_of(split) - width_of(host)), Ink.TEXT), *host]]
         return [split_line(first, self.session.period(first), width), host]
@@ -127,15 +129,11 @@ def _host_line(shown: ShownRun) -> Line:
     host = shown.lead.host
     if not hardware.own_cards(shown, host):
         trouble = host.fact(GpuTrouble)
-        return [(f"GPU: {(trouble and trouble.reason) or 'this run uses none'}", Ink.MUTED)]
+        return [(f"GPU: {(trouble and trouble.reason) or 'none seen in use'}", Ink.MUTED)]
     table = host.table(tables.HOST)
     memory = f"{words.size(table.last('memory_bytes'))} of {words.size(table.last('memory_limit_bytes'))}"
     cores = [
-        words.UNKNOWN
-        if (value := table.last(name)) is None
-        else f"{value:.2g}"
-        if value < 10
-        else f"{value:.0f}"
+        words.UNKNOWN if (value := table.last(name)) is None else CORES.figure(value)
         for name in ("cpu_cores", "cpu_limit_cores")
     ]
     return fitted([(0, labelled("RAM", memory)), (0, labelled("CPU", " of ".join(cores)))], 80)

@@ -56,14 +56,12 @@ class RanksPage(ListPage):
         self.listing.draw(grid, upper, len(self._ranks), self._row)
         rank = self._ranks[self.listing.chosen]
         stacks, failure = rank.stacks(), rank.ending.failure if rank.ending else None
-        lines, note = stack_lines(stacks), "innermost first"
+        lines = stack_lines(stacks)
         if failure:
             lines = [[(f"{failure.type}: {failure.message}", Ink.CRITICAL)], *frame_lines(failure.frames)]
-        elif stacks:
-            taken = max(found.time for found in rank.host.stacks.values() if stacks[0] in found.stacks)
-            when = "ago" if rank.state == "running" else "before the end"
-            note += f" · taken {words.duration(max(round(rank.now - taken), 0))} {when}"
-        inside = grid.box(lower, [(f"stacks of rank {rank.number}", Ink.STRONG), (f"  {note}", Ink.MUTED)])
+        inside = grid.box(
+            lower, [(f"stacks of rank {rank.number}", Ink.STRONG), ("  innermost first", Ink.MUTED)]
+        )
         self.details.draw(grid, inside.inset(1), lines)
         if not lines:
             draw_notice(grid, inside, "No stacks", "Press d to take them now." * (rank.state == "running"))
