@@ -38,6 +38,8 @@ def lab(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("jobs"))
     lab.env["HOME"] = str(lab.folder)
     lab.write(LOOP)
+    # As under Apptainer, each task gets a parent of its own whose environment says nothing.
+    lab.write("""exec env -i sh -c 'eval "$0"; "$@"; true' "$(export -p)" "$@"\n""", "contain.sh")
     yield lab
     lab.close()
 
@@ -54,6 +56,7 @@ def jobs(slurm, lab):
         cancelled=slurm.submit(lab, "srun python train.py cancelled 9999"),
         array=slurm.submit(lab, "python train.py element 3", "--array=4-5"),
         ranks=slurm.submit(lab, f"{twice}; {side_by_side}", "--ntasks=2"),
+        contained=slurm.submit(lab, "srun sh contain.sh python train.py contained 5", "--ntasks=2"),
         stopped=slurm.submit(
             lab, "WATCHTRAIN_STOP_ON=non-finite srun python train.py rank-0-only 9999", "-n2"
         ),
@@ -100,6 +103,11 @@ def test_the_tasks_of_a_step_are_ranks_and_the_batch_scripts_children_are_not(sl
     ranks = [(run["name"], lab.report(run["id"])["run"]["ranks"]) for run in listed(lab, jobs.ranks)]
     assert ranks == [("first", 2), ("one", 1), ("second", 2), ("two", 1)]
     assert (lab.folder / f"{jobs.ranks}.out").read_text().count("with no warning") == 4
+
+
+def test_tasks_under_a_container_runtime_are_one_run(slurm, lab, jobs):
+    slurm.wait(jobs.contained)
+    assert [lab.report(run["id"])["run"]["ranks"] for run in listed(lab, jobs.contained)] == [2]
 
 
 def test_stop_on_also_ends_the_tasks_that_are_not_watched(slurm, lab, jobs):

@@ -175,6 +175,21 @@ def test_spawned_ranks_and_those_known_only_to_torch_distributed(lab):
     assert shapes(lab) == [([0, 1], 1)] * 3
 
 
+def test_a_process_that_is_the_agent_of_two_launches_makes_two_runs(lab):
+    lab.train("""
+        import uuid, watchtrain
+        from torch.distributed.launcher import LaunchConfig, elastic_launch
+
+        def work():
+            watchtrain.start().step(1.0)
+
+        for _ in range(2):
+            settings = dict(rdzv_backend="c10d", rdzv_endpoint="127.0.0.1:0", run_id=str(uuid.uuid4()))
+            elastic_launch(LaunchConfig(1, 1, 2, start_method="fork", max_restarts=0, **settings), work)()
+    """)
+    assert shapes(lab) == [([0, 1], 1)] * 2
+
+
 def test_lightnings_first_rank_may_start_before_it_launches_the_others(lab):
     lab.train("""
         import watchtrain

@@ -154,18 +154,23 @@ def _check(context: Context) -> Iterator[Finding]:
             and not _gpu_is_busy(window)
             and not _waits_out_a_phase(window, usual, share - usual_share)
         ]
-        if slow and _is_steady(slow[0], measure, usual_share + least / 2):
+        if slow and _is_steady(slow[0], usual, measure, least / 2):
             yield _describe(slow, usual, measure(slow[0]) or 0.0, usual_share)
             return
         if shares[-1][0] > usual_share + max(least, noise):
             return  # a less sure measure could mistake the ranks that wait for this one
 
 
-def _is_steady(window: _Window, measure: _Measure, bar: float) -> bool:
+def _is_steady(window: _Window, usual: _Window, measure: _Measure, least: float) -> bool:
     """One long pause, such as a checkpoint that only one rank writes, is not in every third."""
-    edges = (window.start + window.seconds * third / 3 for third in range(4))
-    thirds = (_window(window.rank, start, end) for start, end in itertools.pairwise(edges))
-    return all(third and (measure(third) or 0.0) > bar for third in thirds)
+
+    def thirds(whole: _Window) -> Iterator[float]:
+        edges = (whole.start + whole.seconds * third / 3 for third in range(4))
+        for start, end in itertools.pairwise(edges):
+            third = _window(whole.rank, start, end)
+            yield (measure(third) or 0.0) if third else math.nan
+
+    return all(own - theirs > least for own, theirs in zip(thirds(window), thirds(usual), strict=True))
 
 
 def _waits_out_a_phase(window: _Window, usual: _Window, excess: float) -> bool:

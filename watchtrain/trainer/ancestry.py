@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple
 
 _MOST_ANCESTORS = 12
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 
 
 class Process(NamedTuple):
@@ -23,9 +24,7 @@ class Process(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Containers on one machine have the same ids for different processes."""
-        space = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-        return f"{machine()}/{space}/{self.pid}/{self.ticks}"
+        return f"{process_space()}/{self.pid}/{self.ticks}"
 
     @property
     def born(self) -> float:
@@ -61,6 +60,21 @@ class Process(NamedTuple):
 
 def machine() -> str:
     return _read("/proc/sys/kernel/random/boot_id").decode().strip() or os.uname().nodename
+
+
+def process_space() -> str:
+    """Containers on one machine have the same ids for different processes."""
+    return f"{machine()}/{_namespace()}"
+
+
+def is_contained() -> bool:
+    return _namespace() != _FIRST_PID_NAMESPACE
+
+
+def _namespace() -> int:
+    with contextlib.suppress(OSError):
+        return os.stat("/proc/self/ns/pid").st_ino
+    return _FIRST_PID_NAMESPACE
 
 
 def _read(path: str) -> bytes:

@@ -28,15 +28,15 @@ def detect_launch(name: str) -> Launch:
     _starts[os.getpid()] += 1
     start, turn = _starts[os.getpid()], _turn(place, script)
     # Lightning's first rank may call `start` before it knows of the others, which must find the same seat.
-    seat = _digest(place.launcher.key, place.batch, script, turn, start)
+    seat = _digest(place.launcher, place.batch, script, turn, start)
     if job:
         family = _digest(job.id, job.cluster, script)
-    elif place.elastic:  # a restart may change the address
-        family = _digest(os.environ["TORCHELASTIC_RUN_ID"] if place.meeting else place.launcher.key, script)
+    elif place.agent:  # a restart may change the address
+        family = _digest(os.environ["TORCHELASTIC_RUN_ID"] if place.meeting else place.launcher, script)
     else:
         family = place.meeting and _digest(place.meeting, script)
     # Ranks that are started by hand may have had different numbers of tries.
-    shared_turn = 0 if place.reused else max(turn - 1, 0)
+    shared_turn = 0 if place.repeater else max(turn - 1, 0)
     return Launch(
         seat,
         place.rank,
@@ -45,8 +45,8 @@ def detect_launch(name: str) -> Launch:
         job=job.id[:100] if job else None,
         family=family,
         group=place.meeting and _digest(place.meeting, place.world_size, shared_turn, start),
-        launcher=_digest(place.launcher.key),
-        agent=place.launcher.pid if place.elastic else 0,
+        launcher=_digest(place.launcher),
+        agent=place.agent,
         step=place.step,
         requeues=job.requeues if job else None,
         command=_digest(mask_command(sys.argv[:_MOST_WORDS])),
@@ -59,9 +59,9 @@ def detect_launch(name: str) -> Launch:
 
 def _turn(place: Place, script: str) -> int:
     """Counts from 1 the processes that have run this script as this rank, where there can be several."""
-    if place.reused:
-        return _tally(os.getpid(), place.launcher, _digest(script, place.rank, place.meeting))
-    if place.root.pid in (os.getpid(), place.launcher.pid):
+    if place.repeater:
+        return _tally(os.getpid(), place.repeater, _digest(script, place.rank, place.meeting))
+    if place.root.pid == os.getpid() or place.root.key == place.launcher:
         return 0
     return _tally(os.getpid(), place.root, _digest(script))
 

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from watchtrain.trainer.ancestry import Process, machine
+from watchtrain.trainer.ancestry import Process, is_contained, machine, process_space
 from watchtrain.trainer.schedulers import whole_number
 
 _MPI_VARIABLES = (
@@ -25,14 +25,14 @@ class Place(NamedTuple):
 
     rank: int
     world_size: int
-    node: int
-    launcher: Process  # ranks under one launcher share a collector
+    node: int  # where the launcher numbers none, any of the node's own ranks will do
+    launcher: str  # ranks under one launcher share a collector
     root: Process  # what the launcher started for this rank: the trainer, or a wrapper around it
     meeting: str = ""  # what other nodes know the launch by; "" if there are none
     batch: int = 0  # tells apart the launches of one launcher
-    elastic: bool = False
+    agent: int = 0
     step: str = ""
-    reused: bool = False  # the launcher may start this rank again, and not as a restart
+    repeater: Process | None = None  # a launcher that may start this rank again, and not as a restart
 
 
 def find_place() -> Place:
@@ -40,9 +40,8 @@ def find_place() -> Place:
     me = Process.of(os.getpid())
     for kind in (_spawn, _torchrun, _mpi, _srun, _lightning, _by_hand):
         if place := kind(me):
-            # A rank in a container of its own cannot see its launcher, nor be seen by a shared collector.
-            return place if place.launcher.pid else place._replace(launcher=place.root, node=place.rank)
-    return Place(0, 1, 0, me, me)
+            return place
+    return Place(0, 1, 0, me.key, me)
 
 
 def _spawn(me: Process) -> Place | None:
@@ -62,7 +61,7 @@ def _spawn(me: Process) -> Place | None:
     known = _process_group() or (None if me.was_given("RANK") else _pair("RANK", "WORLD_SIZE"))
     rank, size = known or (index, max(whole_number("WORLD_SIZE") or 0, index + 1))
     meeting = _address() if known else ""
-    return Place(rank, size, max(rank - index, 0), parent, me, meeting, batch=child._identity[-1] - index)
+    return Place(rank, size, max(rank - index, 0), parent.key, me, meeting, batch=child._identity[-1] - index)
 
 
 def _torchrun(me: Process) -> Place | None:
@@ -73,21 +72,26 @@ def _torchrun(me: Process) -> Place | None:
     alone = whole_number("LOCAL_WORLD_SIZE") == known[1]
     meeting = "" if alone else f"{os.environ['TORCHELASTIC_RUN_ID']} {_address()}"
     node, restarts = whole_number("GROUP_RANK") or 0, whole_number("TORCHELASTIC_RESTART_COUNT") or 0
-    return Place(*known, node, Process.of(root.parent), root, meeting, batch=restarts, elastic=True)
+    # A notebook is the agent of one launch after another, each with its own folder of logs.
+    logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("attempt_")[0]
+    launcher = f"{Process.of(root.parent).key} {logs}"
+    return Place(*known, node, launcher, root, meeting, batch=restarts, agent=root.parent)
 
 
 def _mpi(me: Process) -> Place | None:
     for rank_variable, size_variable, local_size_variable in _MPI_VARIABLES:
         known = _pair(rank_variable, size_variable)
         if known and known[1] > 1 and _agrees(known):
+            if rank_variable == "PMI_RANK" and (task := _srun(me)) and task[:2] == known:
+                return task  # srun --mpi=pmi2
             root = me.first_given(rank_variable, size_variable)
-            launcher = Process.of(root.parent)
-            marks = [os.environ.get(name, "") for name in (*_MPI_JOB_VARIABLES, "SLURM_STEP_ID")]
-            marks += [
-                word for before, word in itertools.pairwise(launcher.command) if before in _HYDRA_OPTIONS
-            ]
-            alone = whole_number(local_size_variable) == known[1]
-            return Place(*known, 0 if alone else known[0], launcher, root, "" if alone else f"mpi {marks}")
+            parent = Process.of(root.parent)
+            marks = [os.environ[name] for name in _MPI_JOB_VARIABLES if name in os.environ]
+            launcher = f"{process_space()} {marks}" if marks else parent.key
+            marks += [word for option, word in itertools.pairwise(parent.command) if option in _HYDRA_OPTIONS]
+            if whole_number(local_size_variable) == known[1] and not is_contained():
+                return Place(*known, 0, launcher, root)
+            return Place(*known, known[0], launcher, root, f"mpi {marks}")
     return None
 
 
@@ -102,9 +106,12 @@ def _srun(me: Process) -> Place | None:
     if known is None or known[1] == 1 or not _agrees(known):
         return None
     root = me.first_given("SLURM_PROCID", "SLURM_STEP_ID")
-    meeting = "" if whole_number("SLURM_STEP_NUM_NODES") == 1 and root.parent else f"step {step}"
-    node, job = whole_number("SLURM_NODEID") or 0, whole_number("SLURM_JOB_ID")
-    return Place(*known, node, Process.of(root.parent), root, meeting, step=f"{job}.{step}")
+    name, node = f"{whole_number('SLURM_JOB_ID')}.{step}", whole_number("SLURM_NODEID") or 0
+    # Not by the parent process, which a container runtime gives each task anew.
+    place = Place(*known, node, f"{process_space()} {name} {node}", root, f"step {step}", step=name)
+    if is_contained():  # maybe alone in there, with a collector of its own
+        return place._replace(node=place.rank)
+    return place._replace(meeting="") if whole_number("SLURM_STEP_NUM_NODES") == 1 else place
 
 
 def _lightning(me: Process) -> Place | None:
@@ -116,8 +123,10 @@ def _lightning(me: Process) -> Place | None:
     first = Process.of(me.parent) if local else me
     rank = (_process_group() or (local, size))[0]
     if node and not _process_group():
-        return Place(local, size, 0, first, first)  # the ranks on the nodes before it cannot be counted yet
-    return Place(rank, size, node, first, first, _address())
+        return Place(
+            local, size, 0, first.key, first
+        )  # the ranks on the nodes before it cannot be counted yet
+    return Place(rank, size, node, first.key, first, _address())
 
 
 def _by_hand(me: Process) -> Place | None:
@@ -132,7 +141,9 @@ def _by_hand(me: Process) -> Place | None:
     meeting = _address() or (
         f"job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else launcher.key
     )
-    return Place(*known, known[0], launcher if shared else me, me, meeting, reused=shared)
+    if shared:
+        return Place(*known, known[0], launcher.key, me, meeting, repeater=launcher)
+    return Place(*known, known[0], me.key, me, meeting)
 
 
 def _pair(rank_variable: str, size_variable: str) -> tuple[int, int] | None:
