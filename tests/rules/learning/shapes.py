@@ -148,7 +148,7 @@ def climbs(random):
 
 
 def flat(random):
-    return ({"loss": noisy(random, np.full(length(random), random.uniform(0.1, 7)), 0.1)},)
+    return ({"loss": noisy(random, np.full(length(random), random.uniform(0.1, 7)), 0.07)},)
 
 
 def schedule_runs_out(random):

@@ -106,8 +106,16 @@ class TestDivergence:
         host.judge()
         assert not host.firing
 
+    def test_a_jump_late_in_a_long_run(self):
+        assert alarms(replay({"loss": np.r_[healthy(2000), 8 * noise(150)]})) == {"divergence"}
+
     def test_a_loss_that_explodes_from_the_first_step(self):
         assert alarms(replay({"loss": 2 * 3.0 ** np.arange(25)})) == {"divergence"}
+
+    def test_an_average_that_starts_at_zero_and_slow_swings_are_no_divergence(self):
+        steps = np.arange(1, 2001)
+        assert not replay({"loss": (0.2 + 2 * np.exp(-steps / 400)) * (1 - 0.98**steps)}).fired
+        assert not replay({"loss": (1 + 0.7 * np.sin(steps / 80)) * noise(2000)}).fired
 
     def test_tasks_that_take_turns_are_no_divergence(self):
         assert not replay({"loss": np.tile(np.repeat([3, 0.5], 300), 5)[:-300] * noise(2700)}, looks=1).fired
@@ -139,6 +147,9 @@ class TestNotLearning:
         host.engine.firing["not-learning", "optimizer"] = Finding("not-learning", "warning", "", "")
         assert not replay({"loss": 2.3 * noise(600, 0.01)}, host=host).fired
 
+    def test_a_loss_that_oscillates_is_alive(self):
+        assert not replay({"loss": 0.8 + 0.08 * np.sin(np.arange(2500) / 3) * noise(2500)}).fired
+
     def test_two_losses_with_their_own_optimizers_may_stay_level(self):
         host = new_host()
         host.add(Objectives(0, 2))
@@ -169,6 +180,10 @@ class TestOverfitting:
         finding = self.judged(val_loss=self.U_SHAPE)
         assert (finding.step, finding.severity) == (120, "warning")
         assert "best at step 120 (0.8)" in finding.message
+
+    def test_a_short_curve_with_a_sharp_bend(self):
+        passes = dict(zip(range(50, 401, 50), (1.5, 1, 0.8, 0.75, 0.8, 0.9, 1, 1.15), strict=True))
+        assert replay({"loss": healthy(400)}, passes).firing["overfitting"].step == 200
 
     def test_half_of_several_sets_must_agree(self):
         fine = np.linspace(2, 1, 10)

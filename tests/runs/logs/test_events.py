@@ -70,6 +70,11 @@ def test_validation_numbered_by_epoch_goes_to_the_step_that_training_had_reached
     assert (pairs(run, "val_loss"), run.lead.history.rewinds) == ([(10, 0), (20, 1), (30, 2)], [])
 
 
+def test_keras_numbers_one_metric_by_batch_among_its_epochs(opened):
+    run = opened(events([("epoch_loss", 1, 2), ("evaluation_loss_vs_iterations", 500, 3)]), NAME)
+    assert pairs(run, "evaluation_loss_vs_iterations") == [(1, 3)]
+
+
 def test_values_written_late_keep_their_steps(opened):
     points = [("loss", step, 1) for step in range(10, 100, 10)] + [("val_loss", 0, 3), ("val_loss", 25, 2)]
     run = opened(events(points), NAME)

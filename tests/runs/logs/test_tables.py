@@ -116,6 +116,12 @@ def test_a_clock_gives_times_and_the_time_of_a_step(opened, times):
     assert timing.pace(run.lead).step_seconds == 2
 
 
+def test_a_counter_of_batches_is_no_series_of_restarts(opened):
+    run = opened("iter,loss\n" + "0,2\n1,1\n2,1\n" * 20)
+    assert (run.step, run.lead.history.rewinds) == (60, [])
+    assert "Steps count the values of loss" in run.notices[0]
+
+
 def test_ultralytics_epochs_take_the_time_between_rows(opened):
     run = opened("epoch,time,train/box_loss,lr/pg0\n1,30,2,0.1\n2,55,1,0.1\n3,80,0.5,0.1\n")
     assert (run.step, timing.pace(run.lead).step_seconds) == (3, 25)

@@ -16,6 +16,8 @@ _FEWEST_VALUES = 5
 _LARGEST_BLOCK = 16
 # Spikes in long runs take longer to heal: the rise must last for a tenth of the run, within these steps.
 _LASTING_STEPS = 60, 500
+# A return to an earlier level may be a GAN's swing, which needs longer to turn.
+_SWING_STEPS = 400
 # Near zero, a loss swings by large factors that cost nothing. It must also lose this much of its progress.
 _LOST_SHARE = 0.4
 _NEARLY_ALL = 0.9
@@ -44,7 +46,7 @@ class _Levels(NamedTuple):
 def divergence(context: Context) -> Iterator[Finding]:
     curves = Curves(context)
     loss = curves[curves.loss_name]
-    if len(loss.values) <= _FEWEST_VALUES:
+    if len(loss.values) <= _FEWEST_VALUES or _is_accumulated(loss):
         return
     levels = _levels(loss)
     now = median(loss.values[-max(levels.size, 3) :])
@@ -118,14 +120,25 @@ def _runs_away(loss: Curve, levels: _Levels, limit: float) -> bool:
     return bool(third > 2 * second > 4 * first and first > limit and third > 1000 * abs(levels.start))
 
 
-def _stays(context: Context, curves: Curves, loss: Curve, levels: _Levels, limit: float) -> bool:
-    span = loss.steps[-1] - loss.steps[0]
-    least, most = _LASTING_STEPS
+def _lasting_steps(context: Context, curves: Curves, loss: Curve, levels: _Levels) -> float:
+    span, (least, most) = float(loss.steps[-1] - loss.steps[0]), _LASTING_STEPS
+    uncharted = levels.values[-1] > 1.25 * levels.values[: levels.best_index + 1].max(initial=levels.start)
     if curves.is_by_epoch(loss):
         least = 0
-    elif context.final:
-        least = min(least, span / 4)
-    since = loss.steps[-1] - min(max(span / 10, least), most)
+    elif not uncharted and not curves.supervised:
+        least = _SWING_STEPS
+    wanted = max(span / (20 if uncharted else 10), min(least, span / 6) if context.final else least)
+    return min(wanted, most)
+
+
+def _is_accumulated(loss: Curve) -> bool:
+    """A running sum, or an average that starts at zero, begins 1, 2, 3, 4 times its first value."""
+    expected = loss.values[0] * np.arange(1, 6)
+    return bool((np.abs(loss.values[:5] - expected) < 0.2 * expected).all())
+
+
+def _stays(context: Context, curves: Curves, loss: Curve, levels: _Levels, limit: float) -> bool:
+    since = loss.steps[-1] - _lasting_steps(context, curves, loss, levels)
     count = max(len(loss.steps) - int(loss.steps.searchsorted(since)), _FEWEST_VALUES)
     quarters = block_medians(loss.values[-count:], max(count // 4, 1))
     above = levels.values > limit

@@ -25,7 +25,7 @@ _ZERO_RATE_STEPS = 100
 _REAL_FALL = 0.01
 _LARGEST_HIDDEN_FALL = 0.06
 # Without a sign of a fixed data set, a noisier loss may as well be a GAN's or a policy's.
-_MOST_NOISE, _MOST_SUPERVISED_NOISE = 0.12, 0.8
+_MOST_NOISE, _MOST_SUPERVISED_NOISE = 0.085, 0.8
 _USUAL_CLASS_COUNTS = (2, 10, 100, 1000)
 _TINY_RATE = 1e-7
 
@@ -181,11 +181,13 @@ def _has_had_time(context: Context, curves: Curves, loss: Curve, rates: list[Cur
 
 
 def _wanders(values: Floats, negligible: float) -> bool:
-    """Slow swings are a sign of life: the losses of a model that does not change are independent draws."""
+    """Swings are a sign of life: the losses of a model that does not change are independent draws."""
     size = max(len(values) // 40, 2)
     means = values[len(values) % size :].reshape(-1, size).mean(1)
-    independent = math.sqrt(float(np.square(np.diff(values)).mean()) / 2 / size)
-    return float(means.std()) > max(2 * independent, negligible)
+    between_neighbours = math.sqrt(float(np.square(np.diff(values)).mean()) / 2)
+    slowly = float(means.std()) > max(2 * between_neighbours / math.sqrt(size), negligible)
+    quickly = len(values) >= 200 and float(values.std()) > max(1.25 * between_neighbours, negligible)
+    return slowly or quickly
 
 
 def _validation_improves(curves: Curves) -> bool:

@@ -90,6 +90,8 @@ def _rise(name: str, curve: Curve, share: float, ease: float, ended: bool) -> _R
     settled = values[max(min(int(levels.argmin()) * size - size, len(values) - 6), 0) :]
     lag = min(size, (len(settled) - 1) // 4) or 1
     noise = max(scatter(settled) / math.sqrt(min(size, 4)), scatter(settled, lag) / math.sqrt(min(size, 2)))
+    if len(values) >= 5 and (np.diff(values[-5:]) > 0).all():
+        noise /= 3  # a short curve's bend passes for noise, but noise seldom rises four times running
     if rise <= ease * _NOISE_DEVIATIONS * noise * (1 + 4 / len(settled)):
         return None
     if ease == 1 and _came_back_before(levels, best + rise):

@@ -109,7 +109,7 @@ class CsvParser(LineParser):
             separator == " "
             or '"' in text
             or "#" in text
-            or any(name in text for name in self._header if name)
+            or any(name in text for name in self._header[:8] if name)
         ):
             return None
         flat = text.replace("\n", f"{separator}\n{separator}").split(separator)[:-1]

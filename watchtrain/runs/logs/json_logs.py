@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -95,11 +96,11 @@ class DocumentParser:
         history = _history(document)
         if history is None:
             raise Unreadable(NOT_A_LOG)
-        pieces = []
-        for start in range(0, len(history), _OBJECTS_AT_ONCE):
-            objects = [item for item in history[start : start + _OBJECTS_AT_ONCE] if type(item) is dict]
+        pieces: list[Entries] = []
+        while items := list(islice(history, _OBJECTS_AT_ONCE)):
+            objects = [item for item in items if type(item) is dict]
             sheet = _sheet(objects)
-            if not start and not is_about_training(sheet):
+            if not pieces and not is_about_training(sheet):
                 raise Unreadable(NOT_A_LOG)
             pieces.append(self._interpreter.entries(len(objects), sheet))
         if (
@@ -124,15 +125,15 @@ def _decoded(text: str) -> Any:
         return None
 
 
-def _history(document: object) -> list[Any] | None:
+def _history(document: object) -> Iterator[Any] | None:
     if isinstance(document, dict):
         if "log_history" not in document:
             curves = {name: values for name, values in document.items() if isinstance(values, list)}
             if len({len(values) for values in curves.values()}) != 1 or not is_about_training(curves):
                 return None
-            return [dict(zip(curves, row, strict=True)) for row in zip(*curves.values(), strict=True)]
+            return (dict(zip(curves, row, strict=True)) for row in zip(*curves.values(), strict=True))
         document = document["log_history"]
-    return document if isinstance(document, list) else None
+    return iter(document) if isinstance(document, list) else None
 
 
 def _sheet(objects: list[dict[str, Any]], depth: int = 1) -> Sheet:

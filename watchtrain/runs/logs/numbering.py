@@ -13,6 +13,8 @@ from watchtrain.records.decoder import Floats
 from watchtrain.runs.logs.entries import Entries, carried_forward
 
 _LARGEST_STEP = 2.0**53
+_MOST_RESTARTS = 1000
+_MOST_FRESH_STARTS = 10
 
 
 class Numbering:
@@ -30,7 +32,7 @@ class Numbering:
         logged = np.where(np.abs(entries.steps) < _LARGEST_STEP, entries.steps, np.nan)
         paced = self._paced_rows(entries)
         if not self._counting and len(paced):
-            self._choose_counting(logged[paced], by_epoch)
+            self._choose_counting(logged[paced], by_epoch, _epochs(entries, self._epoch)[paced])
         if self._counting:
             marks = np.zeros(len(logged))
             marks[paced] = 1
@@ -54,13 +56,16 @@ class Numbering:
             self._pacer = max(candidates, key=lambda name: len(metrics[name].rows))
         return metrics[self._pacer].rows if self._pacer in metrics else np.empty(0, np.intp)
 
-    def _choose_counting(self, logged: Floats, by_epoch: bool) -> None:
+    def _choose_counting(self, logged: Floats, by_epoch: bool, epochs: Floats) -> None:
         """Numbers that are missing, or that many values share, would lose values."""
         if np.isnan(logged).all():
             self._counting = math.isnan(self._step)
             return
         repeats = int((np.diff(logged, prepend=self._logged) == 0).sum())
-        if (logged % 1 > 0).any() or repeats > max(len(logged) * (0.4 if by_epoch else 0.6), 1):
+        # A few restarts are a job's. Many to the same number are a counter of batches in the epoch.
+        restarts = logged[1:][(logged[1:] < logged[:-1]) & ~(epochs[1:] > epochs[:-1])]
+        cyclic = len(restarts) > _MOST_RESTARTS or (restarts == logged[0]).sum() >= _MOST_FRESH_STARTS
+        if cyclic or (logged % 1 > 0).any() or repeats > max(len(logged) * (0.4 if by_epoch else 0.6), 1):
             self._counting = True
             self.note = (
                 f"Steps count the values of {self._pacer}, since the log gives several the same number"
@@ -70,8 +75,7 @@ class Numbering:
         """A number that falls as the epoch rises counts batches within the epoch."""
         offsets = np.zeros(len(steps))
         if len(paced):
-            name = next((name for name in entries.metrics if name.lower() == "epoch"), "")
-            epochs, own = carried_forward(entries.dense(name), self._epoch)[paced], steps[paced]
+            epochs, own = _epochs(entries, self._epoch)[paced], steps[paced]
             before = np.append(self._logged, own[:-1])
             wraps = (own < before) & (epochs > np.append(self._epoch, epochs[:-1]))
             offsets[paced[wraps]] = before[wraps] + (own[wraps] == 0)
@@ -85,6 +89,8 @@ class Numbering:
     def _place_other_counters(self, entries: Entries, steps: Floats, reached: Floats) -> None:
         """Scripts often number validations by epoch: those go to the step that training had reached."""
         for name, (rows, _) in entries.metrics.items():
+            if name.endswith("_vs_iterations"):  # Keras numbers all else by epoch
+                self._own_counters[name] = True
             if name not in self._own_counters:
                 own, then = steps[rows], reached[rows]
                 if len(rows) == 1 and not then[0] > own[0]:
@@ -95,6 +101,11 @@ class Numbering:
                 )
             if self._own_counters[name]:
                 steps[rows] = np.where(np.isnan(reached[rows]), 0, reached[rows])
+
+
+def _epochs(entries: Entries, before: float) -> Floats:
+    name = next((name for name in entries.metrics if name.lower() == "epoch"), "")
+    return carried_forward(entries.dense(name), before)
 
 
 def _restart(steps: Floats, paced: Indices, index: int) -> int:
