@@ -156,7 +156,8 @@ def _stays(context: Context, curves: Curves, loss: Curve, levels: _Levels, limit
         if loss.steps[-1] - levels.steps[rises[-1] + 1] < 2 * earlier.max():
             return False
     excess = quarters - levels.best
-    healing = excess[-1] < 0.9 * excess[0] and (excess[-2:].max() < excess[:2].min())
+    chance = scatter(loss.values[-count:]) / (count / 4) ** 0.5
+    healing = excess[-1] < 0.9 * excess[0] - chance and (excess[-2:].max() < excess[:2].min())
     return not healing or quarters[-1] > 1000 * abs(levels.start)
 
 
