@@ -102,6 +102,13 @@ def host_memory_panel(shown: ShownRun, host: Host) -> Panel:
     return _with_forecast(panel, shown, host, "host-oom-risk")
 
 
+def shared_memory_panel(shown: ShownRun, host: Host) -> Panel:
+    table = host.table(tables.HOST)
+    limit = table.last("shm_limit_bytes")
+    panel = columns_panel("shm", "/dev/shm", shown, units.BYTES, ("", table, "shm_bytes"), limit=limit)
+    return _with_forecast(panel, shown, host, "host-oom-risk", "shm")
+
+
 def cpu_panel(shown: ShownRun, host: Host) -> Panel:
     table = host.table(tables.HOST)
     limit = table.last("cpu_limit_cores")
@@ -121,13 +128,13 @@ def overlaid(panels: list[tuple[int, Panel]]) -> Panel:
     return Panel(first.key, first.title, traces, first.unit, reach=first.reach, empty=first.empty)
 
 
-def _with_forecast(panel: Panel, shown: ShownRun, host: Host, kind: str, card: str = "") -> Panel:
-    for (found_kind, subject), finding in host.findings.items():
-        ours = card in subject if card else "shm" not in subject
-        if found_kind == kind and ours and finding.active and finding.forecast:
-            panel.forecast, panel.reach = finding.forecast, finding.forecast.limit_bytes
-            panel.limit = finding.forecast.limit_bytes
-            if shown.state == "running":
-                left = words.duration(max(finding.forecast.full_time - host.now, 0))
-                panel.note, panel.alert = [], [(f"full in ~{left}", Ink.CRITICAL)]
+def _with_forecast(panel: Panel, shown: ShownRun, host: Host, kind: str, subject: str = "") -> Panel:
+    finding = host.findings.get((kind, subject))
+    if finding and finding.active and finding.forecast:
+        # A forecast of tensors ends below the card's limit, at the room that is left for them.
+        panel.forecast, panel.note = finding.forecast, []
+        panel.reach = panel.limit = panel.limit or finding.forecast.limit_bytes
+        if shown.state == "running":
+            left = words.duration(max(round(finding.forecast.full_time - host.now), 1))
+            panel.alert = [(f"full in ~{left}", Ink.CRITICAL)]
     return panel

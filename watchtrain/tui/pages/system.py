@@ -111,15 +111,14 @@ def _card(shown: ShownRun, host: Host, card: str, *, used: bool) -> _Section:
 
 
 def _machine(shown: ShownRun, host: Host) -> _Section:
-    table, trouble, hosts = host.table(tables.HOST), host.fact(GpuTrouble), shown.run.hosts
+    trouble, hosts = host.fact(GpuTrouble), shown.run.hosts
     place = f"host {hosts.index(host) + 1} of {len(hosts)}" if len(hosts) > 1 and host in hosts else ""
-    shared, most_shared = ("", table, "shm_bytes"), table.last("shm_limit_bytes")
     processes = next(iter(shown.run.ranks_on(host)), shown.lead).table(tables.PROCESSES)
     storage = ("read", processes, "read_bytes_per_second"), ("written", processes, "written_bytes_per_second")
     return _heading(host.name, place, trouble.reason if trouble else ""), [
         partial(hardware.cpu_panel, shown, host),
         partial(hardware.host_memory_panel, shown, host),
-        partial(columns_panel, "shm", "/dev/shm", shown, units.BYTES, shared, limit=most_shared),
+        partial(hardware.shared_memory_panel, shown, host),
         partial(columns_panel, "storage", "storage", shown, units.BYTES_PER_SECOND, *storage),
     ]
 
