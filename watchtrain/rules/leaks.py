@@ -97,8 +97,8 @@ def _growth(rank: Rank, leak: Leak) -> str:
     if leak.holds == "chain":
         return f"carries the autograd graph of every step before, and grows by about {nodes} a step"
     if leak.holds == "graphs":
-        size = words.size(leak.bytes_per_step)
-        return f"keeps tensors with their autograd graphs, and grows by {size} and {nodes} a step"
+        own = words.size(leak.bytes_per_step)
+        return f"keeps tensors with their autograd graphs, and grows by {own} and {nodes} a step"
     memory = "memory" if leak.device == "cpu" else f"{leak.device.upper()} memory"
     if not leak.worker:
         return f"grows by {words.size(leak.bytes_per_step)} of {memory} a step"

@@ -34,6 +34,10 @@ def leaves(start: Any) -> Iterator[Any]:
     return (leaf for node in nodes(start) if (leaf := leaf_of(node)) is not None)
 
 
+def is_weight(leaf: Any) -> bool:
+    return isinstance(leaf, sys.modules["torch"].nn.Parameter)
+
+
 def is_capturing(tensor: Any) -> bool:
     """Whether work on this tensor would become part of a CUDA graph."""
     return bool(tensor.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing())

@@ -36,6 +36,7 @@ class Recorder:
         self.fetching = False
         self.script_steps = False  # the script has called `step` itself
         self.steps_in_passes = False  # a step has ended within a pass over the data
+        self.evaluated: Callable[[Any], None] = lambda loss: None  # told of each validation batch's loss
         self.epochs = 0  # passes that held steps and have ended
         # Called with the time, on the training thread, up to ten times a second. Dropped if they raise.
         self.chores: list[Callable[[float], None]] = [self.devices.poll]
@@ -224,6 +225,7 @@ class Recorder:
         if not self._average or (self._average.prefix, self._average.time) != (prefix, self.step_time):
             self._average = Average(self.metrics, prefix, self.step_time, self.number)
         self._average.add(values)
+        self.evaluated(values["loss"])
         self._slots[PROGRESS_TIME], phase.batch_unused = now, False
         self._slots[BATCHES] += not phase.of_pass
         if phase.by_hand:

@@ -22,6 +22,7 @@ from watchtrain.trainer.garbage import GarbageTimer
 from watchtrain.trainer.introduction import introduce, script_name
 from watchtrain.trainer.launch import detect_launch
 from watchtrain.trainer.leaks.schedule import LeakSearch
+from watchtrain.trainer.leaks.validation_graphs import ValidationGraphCheck
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.warn import warn_of_fault, warn_once
@@ -69,6 +70,8 @@ class Session:
         self.recorder.chores.append(self._note_threads)
         self.leaks = LeakSearch(self.recorder)
         self.recorder.chores.append(self.leaks.chore)
+        self.validation_graphs = ValidationGraphCheck(self.recorder)
+        self.recorder.evaluated = self.validation_graphs.evaluated
         self.on_end += [garbage.close, self.invitation.withdraw]
         _register(self)
 

@@ -44,6 +44,7 @@ class Watch:
             values = {**values, **metrics} if values and metrics else values or metrics
             hooks = self._session.hooks
             (hooks.updates.script_logs if hooks else self._session.recorder.log)(values)
+            self._session.validation_graphs.logged(values)
         except Exception as error:
             warn_of_fault(error)
 
@@ -65,9 +66,10 @@ class Watch:
             from watchtrain.trainer.phases import Phase, phase_name
 
             try:
+                phase = Phase(phase_name(name))
                 if self._session and self._session.hooks:
-                    self._session.hooks.loop.script_enters(phase_name(name))
-                phase = self._recorder.enter(Phase(phase_name(name)))
+                    self._session.hooks.loop.script_enters(phase)
+                self._recorder.enter(phase)
             except Exception as error:
                 warn_of_fault(error)
         try:

@@ -28,13 +28,14 @@ class Attachment:
         self.patches = patches = Patches()
         self.updates, models = Updates(session), Models()
         self.loop = Loop(self._recorder, self.updates, models)
-        self._optimizers = Optimizers(self._recorder, self.loop, self.updates, models)
+        self._optimizers = Optimizers(session, self.loop, self.updates, models)
         self._compiled = False
         # What the frameworks' callbacks keep for the run, since they may be copied or replaced.
         self.has_fitted = False
         self.planned_steps: int | None = None
         self.trainer_losses: list[Any] | None = None
         session.leaks.models.append(lambda: self.loop.model())
+        session.validation_graphs.done = True  # the hooks can tell whether a graph is used
         session.on_end += [patches.undo, self._close]
 
         patches.on_import("torch", "loaders", self._hook_loaders)
@@ -58,11 +59,13 @@ class Attachment:
     def enter(self, name: str) -> Phase | None:
         """Enter a phase that a library's function stands for, unless it is under way already."""
         recorder = self._recorder
-        if recorder.phase == name or recorder.fetching or threading.get_ident() != recorder.thread:
+        if recorder.fetching or threading.get_ident() != recorder.thread:
+            return None
+        if recorder.phase == name and not self.loop.guesses_validation:
             return None
         self.updates.work_began()
-        self.loop.script_enters(name)
-        return recorder.enter(Phase(name))
+        self.loop.script_enters(phase := Phase(name))
+        return recorder.enter(phase)
 
     def leave(self, phase: Phase, _: Any = None) -> None:
         self._recorder.leave(phase)
@@ -107,7 +110,9 @@ class Attachment:
     def _hook_compiler(self, dynamo: Any) -> None:
         frames = dynamo.eval_frame
         self.patches.around(frames.OptimizeContext, "__init__", lambda *_, **__: self._make_way(dynamo))
-        if any(getattr(frames, "cached_backends", {}).values()) or getattr(frames, "most_recent_backend", 0):
+        if any(getattr(frames, "cached_backends", {}).values()) or getattr(
+            frames, "most_recent_backend", None
+        ):
             self._make_way(dynamo)
 
     def _make_way(self, dynamo: Any) -> None:

@@ -6,6 +6,7 @@ steps, since a script may update them in a way that the hooks do not see.
 
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from watchtrain.records.observations import IdleCause, IdleOptimizer
@@ -13,7 +14,7 @@ from watchtrain.records.stacks import Frame
 from watchtrain.trainer import graphs
 from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.hooks.loop import Loop
-from watchtrain.trainer.hooks.models import Models, parameters_of
+from watchtrain.trainer.hooks.models import Models, nothing, parameters_of
 from watchtrain.trainer.hooks.updates import Updates, built_optimizer
 from watchtrain.trainer.recorder import Recorder
 
@@ -42,7 +43,8 @@ class _Weights:
         self._first, self._latest = self._read(), list[float]()
 
     def look_again(self) -> None:
-        self._latest = self._read()
+        if all(held() is not None for held in self._parameters):
+            self._latest = self._read()
 
     @property
     def unchanged(self) -> bool:
@@ -67,8 +69,8 @@ class IdlenessCheck:
         self._backwards, self._next_audit = 0, _LEAST_STEPS
         self._starved_steps = self._wasteful_updates = self._zero_rate_steps = self._zero_rate_epoch = 0
         self._rate_changes, self._rate = 0, 0.0
-        self._fed: weakref.ref[Any] | None = None  # a parameter that had a gradient at the last update
-        self._stepping: weakref.ref[Any] | None = None
+        self._fed: Callable[[], Any] = nothing  # a parameter that had a gradient at the last update
+        self._stepping: Callable[[], Any] = nothing
         self._step_line: Frame | None = None
 
     def backward_ended(self, loss: Any) -> None:
@@ -82,12 +84,12 @@ class IdlenessCheck:
             self._audit(loss)
 
     def stepped(self, optimizer: Any) -> None:
-        if self._stepping is None or self._stepping() is not optimizer:
+        if self._stepping() is not optimizer:
             self._stepping = weakref.ref(optimizer)
-        fed = self._fed and self._fed()
+        fed = self._fed()
         if fed is None or fed.grad is None:
             fed = next((found for found in parameters_of(optimizer) if found.grad is not None), None)
-            self._fed = None if fed is None else weakref.ref(fed)
+            self._fed = nothing if fed is None else weakref.ref(fed)
         self._starved_steps = 0 if fed is not None else self._starved_steps + 1
         if self._starved_steps == _LEAST_STEPS // 2:
             self._step_line, self._next_audit = users_line(), self._backwards + 1
@@ -129,12 +131,11 @@ class IdlenessCheck:
         if self._suspected and self._weights:
             self._weights.look_again()
             return
-        optimizer = self._stepping and self._stepping()
+        optimizer = self._stepping()
         never_steps = self._updates.steps_without_optimizer
         if not never_steps and optimizer is None:
             return
-        is_weight = sys.modules["torch"].nn.Parameter
-        weights = [leaf for leaf in graphs.leaves(loss.grad_fn) if isinstance(leaf, is_weight)]
+        weights = list(filter(graphs.is_weight, graphs.leaves(loss.grad_fn)))
         if never_steps:
             self._weights = _Weights(self._recorder, weights)
             if kind := built_optimizer():

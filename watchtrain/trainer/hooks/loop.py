@@ -17,7 +17,7 @@ from watchtrain.trainer.hooks import validation as clues
 from watchtrain.trainer.hooks.batches import Batches, shapes_of, size_of, tensors_in
 from watchtrain.trainer.hooks.forwards import Forwards
 from watchtrain.trainer.hooks.loader_passes import LoaderPass, Source
-from watchtrain.trainer.hooks.models import Models
+from watchtrain.trainer.hooks.models import Models, nothing
 from watchtrain.trainer.hooks.shapes import ShapeCosts
 from watchtrain.trainer.hooks.skips import SkipCheck
 from watchtrain.trainer.hooks.updates import Updates
@@ -38,7 +38,7 @@ class Loop:
         self.forwards = Forwards(recorder, self.module_called)
         self.shapes = ShapeCosts(recorder)
         self.times_parts = True  # forward, backward and optimizer
-        self.model: Callable[[], Any] = lambda: None  # the first one that the latest step ran
+        self.model: Callable[[], Any] = nothing  # the first one that the latest step ran
         self.source: Source | None = None  # the loader that fed the latest step
         self._recorder, self._updates, self._models = recorder, updates, models
         self._batches, self._checks, self._skips = (
@@ -56,6 +56,10 @@ class Loop:
         self._calls = self._inputs = 0
         self._forward_began = 0.0
         self._last_inference_step = 0
+
+    @property
+    def guesses_validation(self) -> bool:
+        return bool(self._validation and self._validation.phase)
 
     def open(self, original: Callable[[Any], Any], loader: Any) -> Any:
         """In place of `DataLoader.__iter__`."""
@@ -137,16 +141,22 @@ class Loop:
         self._calls = 0
         self.forwards.listen()
 
-    def script_enters(self, phase: str) -> None:
-        self.times_parts &= phase not in STEP_PARTS
+    def script_enters(self, phase: Phase) -> None:
+        """The script or a framework is about to enter a phase. It takes over a validation that we guessed."""
+        self.times_parts &= phase.name not in STEP_PARTS
         self._forward_began = 0.0
-        if phase in EVALUATION_PREFIXES:
+        if phase.name in EVALUATION_PREFIXES:
             self._updates.pause()
             self.listen()
+            if self._validation and (guessed := self._validation.phase):
+                self._recorder.leave(guessed, for_good=False)
+                phase.seconds, self._validation.phase = guessed.seconds, None
+                for current in self._validation.passes:
+                    current.phase = None
 
     def script_steps(self) -> bool:
         """Returns whether it is a training step. The script's word counts for more than our guess."""
-        if self._validation and self._validation.phase:
+        if self.guesses_validation:
             self._take_back_validation()
         if self._recorder.evaluating:
             return False
@@ -231,7 +241,7 @@ class Loop:
             not sys.modules["torch"].is_grad_enabled()
             or role == tables.VALIDATION
             or (fed_model and role != tables.TRAINING)
-            or (self._recorder.evaluating and not (validation and validation.phase))
+            or self._is_told()
         ):
             self._begin_validation(current)
         elif role == tables.TRAINING:
@@ -304,7 +314,7 @@ class Loop:
 
     def _is_told(self) -> bool:
         """The script or a framework says that validation is under way."""
-        return self._recorder.evaluating and not (self._validation and self._validation.phase)
+        return self._recorder.evaluating and not self.guesses_validation
 
     def _consider_validation(self, module: Any, grad_enabled: bool) -> None:
         if self._recorder.evaluating:

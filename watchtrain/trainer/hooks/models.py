@@ -9,6 +9,10 @@ from watchtrain.records.stacks import Frame
 _MOST_REMEMBERED = 256
 
 
+def nothing() -> Any:
+    """Stands in for a weak reference to something that is not known yet."""
+
+
 def parameters_of(optimizer: Any) -> Iterator[Any]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
 

@@ -3,6 +3,7 @@
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -10,10 +11,10 @@ from watchtrain.trainer import graphs
 from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.hooks.idleness import IdlenessCheck
 from watchtrain.trainer.hooks.loop import Loop
-from watchtrain.trainer.hooks.models import Models
+from watchtrain.trainer.hooks.models import Models, nothing
 from watchtrain.trainer.hooks.patches import FAILED
 from watchtrain.trainer.hooks.updates import Updates, built_optimizer
-from watchtrain.trainer.recorder import Recorder
+from watchtrain.trainer.session import Session
 
 # Far enough to find the last layer's weights.
 _MOST_NODES_TO_WITNESS = 200
@@ -21,7 +22,8 @@ _THREAD_PATIENCE_SECONDS = 1.0
 
 
 class Optimizers:
-    def __init__(self, recorder: Recorder, loop: Loop, updates: Updates, models: Models) -> None:
+    def __init__(self, session: Session, loop: Loop, updates: Updates, models: Models) -> None:
+        recorder, self._leaks = session.recorder, session.leaks
         self.idleness = IdlenessCheck(recorder, loop, updates, models)
         self._recorder, self._loop, self._updates, self._models = recorder, loop, updates, models
         self._in_backward = self._has_seen_backward = False
@@ -30,7 +32,7 @@ class Optimizers:
         self._depth = 0  # a wrapper or a subclass calls another `step` within its own
         self._in_closure = self._closure_ran = self._in_scaler = self._on_cpu = False
         # A parameter that had a gradient after the last backward pass, which shows when they are cleared.
-        self._witness: weakref.ref[Any] | None = None
+        self._witness: Callable[[], Any] = nothing
         self._witness_had_gradient = False
 
     def built(self, optimizer: Any, /, *_: Any, **__: Any) -> Any:
@@ -51,7 +53,7 @@ class Optimizers:
         self._in_backward = self._has_seen_backward = True
         if self._depth and not self._in_closure:
             self._depth = 0  # a step has raised
-        witness = self._witness and self._witness()
+        witness = self._witness()
         if self._witness_had_gradient and witness is not None and witness.grad is None:
             self._updates.gradients_discarded(keep_loss=self._closure_ran)
         self._updates.work_began()
@@ -67,7 +69,7 @@ class Optimizers:
             return
         if self._on_cpu and self._loop.times_parts:
             self._recorder.outbox.tally("backward_seconds", monotonic() - self._backward_began)
-        witness = self._witness and self._witness()
+        witness = self._witness()
         if witness is None or not witness.requires_grad:
             witness = self._find_witness(losses[0])
         self._witness_had_gradient = witness is not None and witness.grad is not None
@@ -94,7 +96,7 @@ class Optimizers:
         if not (kwargs.get("create_graph") or (len(args) > 2 and args[2] is True)):
             self._loop.trained()
             self._updates.gradients_discarded(keep_loss=False, count=False)
-            if built_optimizer() or any(map(_is_weight, graphs.leaves(loss.grad_fn))):
+            if built_optimizer() or any(map(graphs.is_weight, graphs.leaves(loss.grad_fn))):
                 self._updates.backward_ended(_value((loss,), None))
         return None
 
@@ -146,8 +148,8 @@ class Optimizers:
 
     def _find_witness(self, loss: Any) -> Any:
         near = graphs.nodes(loss.grad_fn, _MOST_NODES_TO_WITNESS)
-        witness = next(filter(_is_weight, map(graphs.leaf_of, near)), None)
-        self._witness = None if witness is None else weakref.ref(witness)
+        witness = next(filter(graphs.is_weight, map(graphs.leaf_of, near)), None)
+        self._witness = nothing if witness is None else weakref.ref(witness)
         return witness
 
     def _update(self, optimizer: Any) -> None:
@@ -162,13 +164,10 @@ class Optimizers:
         self._loop.trained()
         if not self._recorder.evaluating:
             self._loop.shapes.step_ended()
+            self._leaks.note_update()
             self.idleness.stepped(optimizer)
             self._updates.updated(optimizer, groups[0].get("lr"))
         self._loop.listen()
-
-
-def _is_weight(leaf: Any) -> bool:
-    return isinstance(leaf, sys.modules["torch"].nn.Parameter)
 
 
 def _value(losses: Any, weights: Any) -> Any:

@@ -18,12 +18,15 @@ class Patches:
         self._slots: list[list[Any]] = []
         self._wrappers: list[Function] = []
         self._hide: Callable[[Function], Function] | None = None
+        self._in_one_graph: Callable[[], bool] | None = None
 
     def around(self, owner: Any, name: str, before: Function, after: Function | None = None) -> None:
         """`before` gets the call's arguments. Unless it returns None, `after` gets that and the result."""
         original, slots = getattr(owner, name), self._new_slots(before, after)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self._in_one_graph is not None and self._in_one_graph():
+                return original(*args, **kwargs)
             before, after = slots
             try:
                 token = before and before(*args, **kwargs)
@@ -58,6 +61,8 @@ class Patches:
         slots = self._new_slots(hook)
 
         def wrapper(*args: Any) -> None:
+            if self._in_one_graph is not None and self._in_one_graph():
+                return
             try:
                 if slots[0]:
                     slots[0](*args)
@@ -80,8 +85,16 @@ class Patches:
 
     def hide_from_compiler(self, dynamo: Any) -> None:
         """Have torch.compile treat each wrapper as if it were not there, and never trace a hook."""
+        tracing = dynamo.symbolic_convert.tls
+
+        @dynamo.assume_constant_result  # type: ignore[untyped-decorator]
+        def in_one_graph() -> bool:
+            """A hook would break the graph, which `fullgraph=True` forbids: its reading is given up."""
+            return bool(getattr(getattr(tracing, "current_tx", None), "one_graph", False))
+
         if self._hide is None:
-            self._hide = dynamo.disable
+            self._hide, self._in_one_graph = dynamo.disable, in_one_graph
+            self._wrappers.append(in_one_graph)
             for slots in self._slots:
                 slots[:] = [call and dynamo.disable(call) for call in slots]
             for wrapper in self._wrappers:

@@ -19,6 +19,7 @@ _LEAST_RECOMPILES = 4
 _LEAST_TUNED_SHAPES = 20
 _LEAST_SHARE = 0.2
 _CLEARING_SHARE = 0.1
+_CLEAR_SECONDS = 30.0
 _LEAST_KNOWN_STEPS = 5
 _MOSTLY_NEW = 0.8
 
@@ -35,7 +36,7 @@ class ShapeCosts:
         self._seen: dict[Shapes, None] = {}
         self._latest: Shapes = ()
         self._is_new = self._tunes = self._in_compiler = False
-        self._began = self._compile_seconds = 0.0
+        self._began = self._compile_seconds = self._troubled = 0.0
         self._window: deque[_Step] = deque(maxlen=_WINDOW_STEPS)
         self._steps_since_new = _WINDOW_STEPS
         self._where: Frame | None = None
@@ -73,13 +74,14 @@ class ShapeCosts:
             self._where = users_line()
 
     def step_ended(self) -> None:
-        if self._is_new and (self._tunes or self._compile_seconds):
-            self._steps_since_new = 0
+        is_costly = self._is_new and (self._tunes or self._compile_seconds)
+        self._steps_since_new = 0 if is_costly else self._steps_since_new + 1
         if self._steps_since_new < _WINDOW_STEPS and self._began:
-            self._steps_since_new += 1
             self._window.append(_Step(monotonic() - self._began, self._is_new, self._compile_seconds))
-            if self._is_new or self._steps_since_new == _WINDOW_STEPS:
+            if is_costly:
                 self._judge()
+        if self._posted:
+            self._review(self._posted)
         self._is_new, self._began, self._compile_seconds = False, 0.0, 0.0
 
     def _judge(self) -> None:
@@ -97,9 +99,17 @@ class ShapeCosts:
                 outbox.rank, cause, len(self._seen), examples, lost, share, onset, self._where
             )
             outbox.post(self._posted)
-        elif self._posted:
-            outbox.post(self._posted._replace(active=False))
+            self._troubled = monotonic()
+
+    def _review(self, posted: NewShapes) -> None:
+        if self._is_new and posted.cause == "torch.compile":
+            self._troubled = (
+                monotonic()
+            )  # past its limit the compiler gives up, and new shapes run uncompiled
+        elif monotonic() - self._troubled > _CLEAR_SECONDS and self._steps_since_new > _LEAST_KNOWN_STEPS:
+            self._recorder.outbox.post(posted._replace(active=False))
             self._posted = None
+            self._window.clear()
 
 
 def recompiling_loss(steps: deque[_Step]) -> float | None:

@@ -75,10 +75,8 @@ class Updates:
 
     def updated(self, optimizer: Any, rate: Any) -> None:
         self.has_updated, self._held, self.discarded_batches = True, None, 0
-        joins = not self._fetched and self._round
-        for member in self._round:
-            joins = joins and member() not in (optimizer, None)
-        if joins and len(self._round) < _MOST_OBJECTIVES:
+        joins = not self._fetched and 0 < len(self._round) < _MOST_OBJECTIVES
+        if joins and not any((known := member()) is optimizer or known is None for member in self._round):
             self._round.append(weakref.ref(optimizer))
             if not self.driven:
                 self._join(rate)

@@ -1,5 +1,6 @@
 """What a container's latest items hold, and how many steps a graph reaches back."""
 
+import heapq
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ _MOST_PARTS = 16
 _MOST_DEPTH = 3
 _MOST_HOPS = 300
 _MOST_COUNTED_NODES = 500
+_MOST_BYTES_BEHIND_A_NUMBER = 2**20
 
 
 class Contents(NamedTuple):
@@ -52,21 +54,24 @@ def graph_size(node: Any) -> int:
     return sum(1 for _ in graphs.nodes(node, _MOST_COUNTED_NODES))
 
 
-def steps_reached(node: Any, nodes_per_step: float, enough: int) -> int:
-    """In how many different steps the nodes on the way back from this one were made.
+def steps_reached(start: Any, step_nodes: float, enough: int, passed: set[Any]) -> int:
+    """In how many different steps the nodes on the way back from this one were made, the oldest first.
 
     An ordinary loss stays within one. One old node, such as a view made before the loop, adds only one.
+    `passed` are the nodes that have led nowhere for another variable.
     """
-    steps: set[float] = set()
-    latest = node._sequence_nr()
-    for _ in range(_MOST_HOPS):
-        steps.add((latest - node._sequence_nr()) // nodes_per_step)
-        earlier = [
-            parent for parent, _ in node.next_functions if parent is not None and parent.next_functions
-        ]
-        if not earlier or len(steps) >= enough:
-            break
-        node = min(earlier, key=lambda parent: parent._sequence_nr())
+    latest, steps, seen = start._sequence_nr(), set(), {start}
+    waiting = [(latest, id(start), start)]
+    while waiting and len(seen) < _MOST_HOPS and start not in passed:
+        number, _, node = heapq.heappop(waiting)
+        steps.add((latest - number) // step_nodes)
+        if len(steps) >= enough:
+            return enough
+        for earlier, _ in node.next_functions:
+            if earlier is not None and earlier not in seen and graphs.leaf_of(earlier) is None:
+                seen.add(earlier)
+                heapq.heappush(waiting, (earlier._sequence_nr(), id(earlier), earlier))
+    passed |= seen
     return len(steps)
 
 
@@ -95,6 +100,8 @@ def _memory(part: Any, kind: Kind) -> tuple[int, int]:
         return id(part), 0
     try:
         storage = part.untyped_storage()
-        return storage.data_ptr(), storage.nbytes()
+        # On the CPU some losses keep the storage of their unreduced values; a list of those is harmless.
+        is_number = part.numel() == 1 and storage.nbytes() < _MOST_BYTES_BEHIND_A_NUMBER
+        return storage.data_ptr(), part.element_size() if is_number else storage.nbytes()
     except (RuntimeError, NotImplementedError):  # it wraps other tensors, or its device has no storage
         return id(part), 0

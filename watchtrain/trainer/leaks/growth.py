@@ -13,7 +13,10 @@ from watchtrain.trainer.leaks import contents, sources, variables
 from watchtrain.trainer.leaks.variables import Variable
 
 # A graph that outlives this many updates is in no later backward pass.
-_LEAST_STEPS_KEPT = 12
+_LEAST_STEPS_KEPT = 5
+_LEAST_ITEMS = 12
+# Where only the mean size of a step's graph is known: episodes and sequences differ in length.
+_LARGEST_TO_MEAN_STEP = 3
 _LEAST_GRAPH_LOOKS = 2
 _LEAST_GROWING_LOOKS = 4
 _LEAST_GROWING_SECONDS = 2.0
@@ -35,7 +38,7 @@ class _Sighting(NamedTuple):
     clock: float  # steps in the trainer, seconds in a worker
     seconds: float
     epoch: int
-    count: int
+    size: int
 
 
 @dataclass
@@ -54,17 +57,21 @@ class Growth:
         self._tracks: dict[str, _Track] = {}
         self._leaks: dict[str, tuple[Leak, int, float]] = {}  # with the look and clock of the latest evidence
         self._looks = self._nodes = 0
-        self._clock = self._nodes_per_step = 0.0
+        self._clock = self._nodes_per_step = self._step_nodes = 0.0  # the mean step, and the largest
 
-    def look(self, top: FrameType | None, selves: list[Any], clock: float, epoch: int) -> list[Leak]:
+    def look(
+        self, top: FrameType | None, selves: list[Any], clock: float, epoch: int, most_step_nodes: int = 0
+    ) -> list[Leak]:
         """The leaks that are new, have grown or have ended."""
         self._looks += 1
         self._count_nodes(clock)
+        self._step_nodes = most_step_nodes or self._nodes_per_step * _LARGEST_TO_MEAN_STEP
+        passed: set[Any] = set()
         found: list[Leak] = []
         now = _Sighting(clock, time.monotonic(), epoch, 0)
         with variables.plain_tensors():
             for variable in variables.walk(top, selves):
-                if leak := self._examine(variable, now):
+                if leak := self._examine(variable, now, passed):
                     found.append(leak)
         if len(self._tracks) > _MOST_TRACKS:
             self._tracks = {name: track for name, track in self._tracks.items() if track.look == self._looks}
@@ -77,12 +84,12 @@ class Growth:
             self._nodes = nodes
         self._clock = clock
 
-    def _examine(self, variable: Variable, now: _Sighting) -> Leak | None:
+    def _examine(self, variable: Variable, now: _Sighting, passed: set[Any]) -> Leak | None:
         name, value, kind, _ = variable
         if kind == "tensor" and value.grad_fn is not None:
-            return self._chain(variable)
+            return self._chain(variable, passed)
         if kind in contents.CONTAINERS:
-            is_bounded = kind == "deque" and deque.maxlen.__get__(value) is not None  # type: ignore[attr-defined]
+            is_bounded = kind == "deque" and deque.maxlen.__get__(value) is not None
             count = 0 if is_bounded else variables.length(value, kind)
         elif kind == "tensor":
             count = 0 if value.is_nested else value.numel()
@@ -91,7 +98,7 @@ class Growth:
         if not count and name not in self._tracks:
             return None
         track = self._track(name)
-        before = track.growing[-1].count if track.growing else None
+        before = track.growing[-1].size if track.growing else None
         if before is not None and (
             count < before or (kind in contents.CONTAINERS and id(value) != track.identity)
         ):
@@ -100,9 +107,9 @@ class Growth:
         track.identity = id(value)
         if count == before and track.growing:
             return None
-        track.growing.append(now._replace(count=count))
+        track.growing.append(now._replace(size=count))
         track.first = track.first or track.growing[-1]
-        if before is None or count == before or count < _LEAST_STEPS_KEPT:
+        if before is None or count == before or count < _LEAST_ITEMS:
             return None
         held = contents.contents(value, kind)
         if held.newest_node is not None and kind in contents.CONTAINERS:
@@ -115,13 +122,13 @@ class Growth:
         return track
 
     def _is_recent(self, node: int) -> bool:
-        return self._nodes_per_step > 0 and self._nodes - node <= 3 * self._nodes_per_step
+        return self._nodes_per_step > 0 and self._nodes - node <= 2 * self._step_nodes
 
-    def _chain(self, variable: Variable) -> Leak | None:
+    def _chain(self, variable: Variable, passed: set[Any]) -> Leak | None:
         node = variable.value.grad_fn
         if not self._is_recent(node._sequence_nr()):
             return None
-        if contents.steps_reached(node, self._nodes_per_step, _LEAST_STEPS_KEPT) < _LEAST_STEPS_KEPT:
+        if contents.steps_reached(node, self._step_nodes, _LEAST_STEPS_KEPT, passed) < _LEAST_STEPS_KEPT:
             return None
         track = self._track(variable.name)
         track.graph_looks += 1
@@ -131,19 +138,19 @@ class Growth:
         return self._leak(variable, "chain", 0, 0.0, 0.0, self._nodes_per_step, device)
 
     def _kept_graphs(self, variable: Variable, track: _Track, held: contents.Contents) -> Leak | None:
-        value, kind, count = variable.value, variable.kind, track.growing[-1].count
+        value, kind, count = variable.value, variable.kind, track.growing[-1].size
         if not self._nodes_per_step or held.newest_node is None:
             return None
         oldest = contents.graph_of(variables.oldest(value, kind))
-        steps = oldest and (held.newest_node - oldest._sequence_nr()) / self._nodes_per_step
+        span = 0 if oldest is None else held.newest_node - oldest._sequence_nr()
         # A list that each validation fills anew is the matter of another finding.
         is_current = self._is_recent(held.newest_node) or len(track.growing) > 2
-        if not steps or steps < _LEAST_STEPS_KEPT or not is_current:
+        if span < _LEAST_STEPS_KEPT * self._step_nodes or not is_current:
             return None
         track.graph_looks += 1
         if track.graph_looks < _LEAST_GRAPH_LOOKS or self._usage(variable).is_trimmed:
             return None
-        rate = _rate(track.growing[0], track.growing[-1]) or count / steps
+        rate = _rate(track.growing[0], track.growing[-1]) or count * self._nodes_per_step / span
         nodes = contents.graph_size(contents.graph_of(variables.newest(value, kind, 1)[0]))
         return self._leak(variable, "graphs", count, rate, rate * held.item_bytes, rate * nodes, held.device)
 
@@ -156,7 +163,7 @@ class Growth:
         ):
             return None
         is_container = variable.kind in contents.CONTAINERS
-        item_bytes = held.item_bytes if is_container else held.item_bytes / latest.count
+        item_bytes = held.item_bytes if is_container else held.item_bytes / latest.size
         rate = _rate(growing[-3], latest)
         if rate < _STEADY_SHARE * _rate(first, latest) or not self._is_large_enough(rate, rate * item_bytes):
             return None
@@ -165,15 +172,15 @@ class Growth:
             return None
         # Two ends of an epoch have gone by, and it has not been emptied or come to rest.
         outlives_epochs = growing[-2].epoch - first.epoch >= 2 and not track.has_shrunk
-        is_store = usage.is_capped or sources.is_named_as_store(variable.name)
+        is_store = usage.is_capped or usage.is_conditional or sources.is_named_as_cache(variable.name)
         if usage.is_capped and variable.kind != "dict":
             return None
         is_plain = not is_store and not usage.is_emptied and not track.has_shrunk and usage.where is not None
-        is_large = not is_store and latest.count * item_bytes >= _LARGE_BYTES
+        is_large = not is_store and latest.size * item_bytes >= _LARGE_BYTES
         if not (outlives_epochs or is_large or (is_plain and not _may_be_cache(variable, usage))):
             return None
         holds = "tensors" if held.has_tensors else "arrays"
-        count, items = (latest.count, rate) if is_container else (0, 0.0)
+        count, items = (latest.size, rate) if is_container else (0, 0.0)
         return self._leak(variable, holds, count, items, rate * item_bytes, 0.0, held.device)
 
     def _is_large_enough(self, items: float, size_bytes: float) -> bool:
@@ -207,6 +214,9 @@ class Growth:
 
     def _news(self, found: list[Leak], clock: float) -> list[Leak]:
         news = []
+        # An average that is worked out from a growing sum carries the same graph.
+        if any(leak.holds == "chain" and leak.written for leak in found):
+            found = [leak for leak in found if leak.holds != "chain" or leak.written]
         for leak in found:
             earlier = self._leaks.get(leak.subject)
             if earlier or len(self._leaks) < _MOST_LEAKS:
@@ -220,7 +230,7 @@ class Growth:
 
 
 def _rate(first: _Sighting, last: _Sighting) -> float:
-    return (last.count - first.count) / (last.clock - first.clock) if last.clock > first.clock else 0.0
+    return (last.size - first.size) / (last.clock - first.clock) if last.clock > first.clock else 0.0
 
 
 def _may_be_cache(variable: Variable, usage: sources.Usage) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from watchtrain.records.observations import Leak
-from watchtrain.trainer import sampler
+from watchtrain.trainer import graphs, sampler
 from watchtrain.trainer.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -16,10 +16,12 @@ _LEAST_PAUSE_SECONDS = 0.4
 _MOST_PAUSE_SECONDS = 10.0
 _PAUSE_SHARE_OF_AGE = 0.05
 _PAUSE_TIMES_COST = 500
+_MOST_USUAL_COST_SECONDS = 0.005  # beyond it, the look has read source files, which happens once
 _LEAST_STEPS_BETWEEN = 3
 
 
 def _pause_seconds(age_seconds: float, cost_seconds: float) -> float:
+    cost_seconds = min(cost_seconds, _MOST_USUAL_COST_SECONDS)
     usual = max(age_seconds * _PAUSE_SHARE_OF_AGE, cost_seconds * _PAUSE_TIMES_COST, _LEAST_PAUSE_SECONDS)
     return min(usual, _MOST_PAUSE_SECONDS)
 
@@ -39,7 +41,12 @@ class LeakSearch:
         self._recorder = recorder
         self._growth: Growth | None = None
         self._began = self._due = 0.0
-        self._step = 0
+        self._step = self._nodes = self._most_nodes = 0
+
+    def note_update(self) -> None:
+        """From the hooks. It tells the largest step's size, where otherwise only the mean is known."""
+        nodes = graphs.nodes_built()
+        self._most_nodes, self._nodes = max(self._most_nodes, nodes - self._nodes), nodes
 
     def chore(self, now: float) -> None:
         recorder = self._recorder
@@ -49,7 +56,9 @@ class LeakSearch:
             self._growth, self._began = _new_growth(recorder.outbox.rank, worker=False), now
         began, self._step = time.thread_time(), recorder.number
         models = [model for get in self.models if (model := get()) is not None]
-        for leak in self._growth.look(sys._getframe(), models, recorder.number, recorder.epochs):
+        most, self._most_nodes = self._most_nodes, 0
+        most = most and max(most, graphs.nodes_built() - self._nodes)
+        for leak in self._growth.look(sys._getframe(), models, recorder.number, recorder.epochs, most):
             recorder.outbox.post(leak)
         self._due = now + _pause_seconds(now - self._began, time.thread_time() - began)
 

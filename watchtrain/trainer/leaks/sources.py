@@ -19,7 +19,10 @@ _REMOVING = frozenset(("pop", "popleft", "popitem", "remove", "discard", "heappo
 _LOOPS = (ast.For, ast.While)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LAST_NAME = re.compile(r"""(\w+)((?:\[[^\]]*\])*)$""")
-_STORES = re.compile(r"cache|memo|replay|buffer|pool|bank|queue", re.I)
+_CACHE = re.compile(r"cache|memo(?!ry)", re.I)
+_COUNTING = re.compile(r"\b(?:t?range|count|cycle)\([^,]*\)")
+# Conditions that do not stop being true as the run goes on.
+_ALWAYS_AGAIN = re.compile(r"__name__|%|\btrain(?:ing)?\b|\brank\b|debug|verbose")
 
 
 class Usage(NamedTuple):
@@ -28,16 +31,18 @@ class Usage(NamedTuple):
     is_trimmed: bool = False  # items are taken out of it
     is_capped: bool = False  # its length is compared with something, or only missing keys are added
     is_emptied: bool = False  # it starts afresh, as with each epoch
+    is_conditional: bool = False  # it is added to under a condition that may cease to hold
 
 
 class _Place(NamedTuple):
     node: ast.AST
     function: ast.FunctionDef | ast.AsyncFunctionDef | None
-    loops: int  # around it, within that function
+    loops: tuple[ast.For | ast.While, ...]  # around it, within that function
+    is_conditional: bool
 
 
-def is_named_as_store(name: str) -> bool:
-    return _STORES.search(name) is not None
+def is_named_as_cache(name: str) -> bool:
+    return _CACHE.search(name) is not None
 
 
 @functools.lru_cache(maxsize=256)
@@ -46,10 +51,10 @@ def usage_of(name: str, files: tuple[str, ...], *, is_tensor: bool) -> Usage:
     match = _LAST_NAME.search(name)
     if match is None:
         return Usage()
-    word, keys = match[1], re.findall(r"\[([^\]]*)\]", match[2])
-    is_attribute = name[: match.start()].endswith(".")
-    found = [_usage_in(file, word, keys, is_attribute, is_tensor) for file in dict.fromkeys(files)]
-    adding = next((usage for usage in found if usage.where), Usage())
+    keys = tuple(re.findall(r"\[([^\]]*)\]", match[2]))
+    holder = _Holder(match[1], keys, name[: match.start()].endswith("."))
+    found = [_usage_in(file, holder, is_tensor) for file in dict.fromkeys(files)]
+    adding = max(found, key=lambda usage: (bool(usage.written), bool(usage.where)), default=Usage())
     return adding._replace(
         is_trimmed=any(usage.is_trimmed for usage in found),
         is_capped=any(usage.is_capped for usage in found),
@@ -57,95 +62,146 @@ def usage_of(name: str, files: tuple[str, ...], *, is_tensor: bool) -> Usage:
     )
 
 
-def _usage_in(file: str, word: str, keys: list[str], is_attribute: bool, is_tensor: bool) -> Usage:
-    def is_it(node: ast.AST, depth: int = len(keys)) -> bool:
-        for key in reversed(keys[:depth]):
+def _usage_in(file: str, holder: "_Holder", is_tensor: bool) -> Usage:
+    places = list(_places(file, holder.word))
+    nodes = [place.node for place in places]
+    trimmed, capped = any(map(holder.is_trimmed_by, nodes)), any(map(holder.is_capped_by, nodes))
+    cleared = any(map(holder.is_cleared_by, nodes))
+    bindings = [place for place in places if holder.is_bound_by(place.node)]
+    adding = [(place, written) for place in places if (written := holder.added_to_by(place.node))]
+    if not adding:
+        # A tensor's graph also grows where it is merely assigned one that does.
+        computed = [place for place in bindings if is_tensor and _is_computed(place.node)]
+        return Usage(_frame(file, computed[-1]) if computed else None, "", trimmed, capped, cleared)
+    place, written = min(adding, key=lambda pair: _unlikelihood(pair[0], pair[1], holder))
+    local = [
+        other for other in bindings if other.function is place.function and isinstance(written, ast.Name)
+    ]
+    bindings = local or bindings
+    emptied = cleared or len(bindings) > 1 or any(map(_is_repeated, bindings))
+    emptied |= bool(local) and _is_one_pass(place)
+    return Usage(_frame(file, place), ast.unparse(written), trimmed, capped, emptied, place.is_conditional)
+
+
+class _Holder(NamedTuple):
+    """Recognises a holder in source, whatever the object that owns it is called there."""
+
+    word: str
+    keys: tuple[str, ...]
+    is_attribute: bool
+
+    def is_written_as(self, node: ast.AST, depth: int | None = None) -> bool:
+        """With `depth`, only that many keys follow the name: it is a container around the holder."""
+        for key in reversed(self.keys[:depth]):
             if not isinstance(node, ast.Subscript):
                 return False
             if isinstance(node.slice, ast.Constant) and repr(node.slice.value) != key:
                 return False
             node = node.value
         if isinstance(node, ast.Attribute):
-            return node.attr == word
-        return isinstance(node, ast.Name) and node.id == word
+            return node.attr == self.word
+        return isinstance(node, ast.Name) and node.id == self.word
 
-    def mentions(node: ast.AST) -> bool:
-        return any(map(is_it, ast.walk(node)))
+    def is_within(self, node: ast.AST) -> bool:
+        return any(self.is_written_as(node, depth) for depth in range(len(self.keys) + 1))
 
-    def is_length(node: ast.AST) -> bool:
-        return isinstance(node, ast.Call) and ast.unparse(node.func) == "len" and any(map(is_it, node.args))
+    def added_to_by(self, node: ast.AST) -> ast.AST | None:
+        """The holder as it is written there."""
+        match node:
+            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in _ADDING:
+                return owner if self.is_written_as(owner) else None
+            case ast.AugAssign(target=target):
+                return target if self.is_written_as(target) else None
+        for assigned in _targets(node):
+            if isinstance(assigned, ast.Subscript) and self.is_written_as(assigned.value):
+                return assigned.value
+            if self.is_written_as(assigned) and self._is_read_by(node) and not self.is_trimmed_by(node):
+                return assigned
+        return None
 
-    adding: list[tuple[_Place, ast.AST]] = []
-    assigned: list[_Place] = []
-    bindings: list[tuple[_Place, ast.AST]] = []
-    trimmed = capped = cleared = False
-    for place in _places(file, word):
-        node = place.node
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            method, owner = node.func.attr, node.func.value
-            if method in _ADDING and is_it(owner):
-                adding.append((place, owner))
-            trimmed |= method in _REMOVING and any(map(is_it, (owner, *node.args[:1])))
-            cleared |= method == "clear" and any(is_it(owner, depth) for depth in range(len(keys) + 1))
-            capped |= method == "get" and is_it(owner)
-        elif isinstance(node, ast.AugAssign) and is_it(node.target):
-            adding.append((place, node.target))
-        elif isinstance(node, ast.Delete):
-            trimmed |= any(
-                isinstance(target, ast.Subscript) and is_it(target.value) for target in node.targets
-            )
-        elif isinstance(node, ast.Compare):
-            sides = node.left, *node.comparators
-            has_bound = not any(isinstance(side, ast.Constant) and side.value in (0, 1) for side in sides)
-            capped |= has_bound and any(map(is_length, sides))
-            capped |= isinstance(node.ops[0], (ast.In, ast.NotIn)) and is_it(node.comparators[0])
-        elif isinstance(node, ast.ExceptHandler):
-            capped |= node.type is not None and ast.unparse(node.type) == "KeyError"
-        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value is not None:
-            for target in _targets(node):
-                if isinstance(target, ast.Subscript) and is_it(target.value):
-                    adding.append((place, target.value))
-                elif is_it(target) and mentions(node.value):
-                    is_slice = isinstance(node.value, ast.Subscript) and isinstance(
-                        node.value.slice, ast.Slice
-                    )
-                    trimmed |= is_slice
-                    adding += [] if is_slice else [(place, target)]
-                elif any(is_it(target, depth) for depth in range(len(keys) + 1)):
-                    assigned.append(place)
-                    bindings.append((place, target))
-    if is_tensor and not adding:
-        adding = [(place, target) for place, target in bindings if place.loops or len(bindings) > 1]
-    if not adding:
-        return Usage(None, "", trimmed, capped, cleared)
-    # The same name may be used in several functions: the likeliest is of the holder's own form, in a loop.
-    place, written = min(adding, key=lambda pair: _likelihood(*pair, is_attribute))
-    if isinstance(written, ast.Name) and any(other.function is place.function for other in assigned):
-        assigned = [other for other in assigned if other.function is place.function]
-    once_a_call = (
-        place.function is not None and place.function.name != "main" and place.loops == 1 and not is_attribute
-    ) and any(other.function is place.function for other in assigned)
-    emptied = cleared or once_a_call or len(assigned) > 1 or any(map(_is_repeated, assigned))
-    function = place.function.name if place.function else "<module>"
-    where = frame_at(file, getattr(place.node, "lineno", 0), function)
-    return Usage(where, ast.unparse(written), trimmed, capped, emptied)
+    def is_bound_by(self, node: ast.AST) -> bool:
+        return any(map(self.is_within, _targets(node))) and not self._is_read_by(node)
+
+    def is_trimmed_by(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Call(func=ast.Attribute(value=owner, attr=method), args=arguments) if (
+                method in _REMOVING
+            ):
+                return any(map(self.is_written_as, (owner, *arguments[:1])))
+            case ast.Delete(targets=targets):
+                return any(
+                    isinstance(part, ast.Subscript) and self.is_written_as(part.value) for part in targets
+                )
+            case ast.Assign(value=ast.Subscript(slice=ast.Slice())):
+                return any(map(self.is_written_as, _targets(node))) and self._is_read_by(node)
+        return False
+
+    def is_cleared_by(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Call(func=ast.Attribute(value=owner, attr="clear")):
+                return self.is_within(owner)
+        return False
+
+    def is_capped_by(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Call(func=ast.Attribute(value=owner, attr="get")):
+                return self.is_written_as(owner)
+            case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[container]):
+                return self.is_written_as(container)
+            case ast.Compare(left=left, comparators=others):
+                sides = left, *others
+                is_emptiness = any(isinstance(side, ast.Constant) and side.value in (0, 1) for side in sides)
+                return not is_emptiness and any(map(self._is_its_length, sides))
+            case ast.ExceptHandler(type=ast.Name(id="KeyError")):
+                return True
+        return False
+
+    def _is_its_length(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Call(func=ast.Name(id="len"), args=[measured]):
+                return self.is_written_as(measured)
+        return False
+
+    def _is_read_by(self, assignment: ast.AST) -> bool:
+        return any(map(self.is_written_as, ast.walk(getattr(assignment, "value", None) or ast.Pass())))
 
 
-def _likelihood(place: _Place, written: ast.AST, is_attribute: bool) -> tuple[bool, bool, bool]:
+def _unlikelihood(place: _Place, written: ast.AST, holder: _Holder) -> tuple[bool, bool, bool]:
+    """One name may be used in several functions: the likeliest is of the holder's own form, in a loop."""
     text = ast.unparse(place.node)
-    is_plain_number = ".item()" in text or "float(" in text or ".detach()" in text
-    return ("." in ast.unparse(written)) != is_attribute, is_plain_number, not place.loops
+    is_plain_number = ".item()" in text or "float(" in text
+    return ("." in ast.unparse(written)) != holder.is_attribute, is_plain_number, not place.loops
+
+
+def _is_computed(assignment: ast.AST) -> bool:
+    return not isinstance(getattr(assignment, "value", None), ast.Constant)
 
 
 def _is_repeated(place: _Place) -> bool:
     return bool(place.loops or (place.function and re.search("reset|clear|epoch", place.function.name)))
 
 
-def _targets(node: ast.Assign | ast.AnnAssign) -> list[ast.expr]:
-    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-    return [
-        part for target in targets for part in (target.elts if isinstance(target, ast.Tuple) else [target])
-    ]
+def _is_one_pass(place: _Place) -> bool:
+    """Its function goes over some data once, and so is called for each epoch."""
+    if place.function is None or place.function.name == "main" or len(place.loops) != 1:
+        return False
+    loop = place.loops[0]
+    return isinstance(loop, ast.For) and not _COUNTING.search(ast.unparse(loop.iter))
+
+
+def _targets(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.Assign(targets=targets):
+            return [part for target in targets for part in getattr(target, "elts", [target])]
+        case ast.AnnAssign(target=target):
+            return [target]
+    return []
+
+
+def _frame(file: str, place: _Place) -> Frame:
+    return frame_at(
+        file, getattr(place.node, "lineno", 0), place.function.name if place.function else "<module>"
+    )
 
 
 def _places(file: str, word: str) -> Iterator[_Place]:
@@ -155,15 +211,19 @@ def _places(file: str, word: str) -> Iterator[_Place]:
     if not numbers or len(lines) > _MOST_SOURCE_LINES:
         return
     try:
-        stack = [_Place(ast.parse("".join(lines)), None, 0)]
+        stack = [_Place(ast.parse("".join(lines), file), None, (), False)]
     except (SyntaxError, ValueError):  # it has been edited since the script started
         return
     while stack:
-        node, function, loops = place = stack.pop()
+        node, function, loops, is_conditional = place = stack.pop()
         first, last = getattr(node, "lineno", 0), getattr(node, "end_lineno", len(lines))
         if any(first <= number <= last for number in numbers):
             yield place
             if isinstance(node, _FUNCTIONS):
-                function, loops = node, 0
-            inside = loops + isinstance(node, _LOOPS)
-            stack += [_Place(child, function, inside) for child in ast.iter_child_nodes(node)][::-1]
+                function, loops, is_conditional = node, (), False
+            elif isinstance(node, _LOOPS):
+                loops = (*loops, node)
+            elif isinstance(node, ast.If) and not _ALWAYS_AGAIN.search(ast.unparse(node.test)):
+                is_conditional = True
+            children = list(ast.iter_child_nodes(node))
+            stack += [_Place(child, function, loops, is_conditional) for child in reversed(children)]

@@ -1,0 +1,330 @@
+"""Training loops in many styles. Each runs as a run of its own, and returns what it knows to be true."""
+
+import copy
+import io
+import json
+import pickle
+import sys
+import time
+import weakref
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import watchtrain
+
+LOOPS = []
+
+
+def loop(function):
+    LOOPS.append(function)
+    return function
+
+
+def data(count, batch_size=8, **options):
+    x = torch.randn(count, 6)
+    return DataLoader(TensorDataset(x, x[:, :1]), batch_size=batch_size, **options)
+
+
+def setting(optimizer=torch.optim.SGD, **options):
+    model = nn.Sequential(nn.Linear(6, 16), nn.BatchNorm1d(16), nn.Dropout(0.1), nn.Linear(16, 1))
+    return model, optimizer(model.parameters(), **{"lr": 0.01, **options})
+
+
+def train(model, optimizer, batches):
+    losses = []
+    for x, y in batches:
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def validate(model, batches, seconds=0.0):
+    for x, _ in batches:
+        model(x)
+        time.sleep(seconds)
+
+
+@loop
+def epochs(watch):
+    (model, optimizer), losses = setting(), []
+    training, validation = data(44, num_workers=1), data(8, 4)
+    for _ in range(3):
+        losses += train(model.train(), optimizer, training)
+        with torch.no_grad():
+            validate(model.eval(), validation, 0.05)
+        torch.save(model, io.BytesIO())
+    pickle.dumps((model, training, optimizer))
+    return {"loss": losses}
+
+
+@loop
+def accumulation(watch):
+    (model, optimizer), losses, total = setting(), [], 0.0
+    for index, (x, y) in enumerate(data(128)):
+        loss = F.mse_loss(model(x), y) / 4
+        loss.backward()
+        total += loss.item()
+        if index % 4 == 3:
+            optimizer.step()
+            optimizer.zero_grad()
+            losses, total = [*losses, total], 0.0
+    return {"loss": losses}
+
+
+def scaled(**options):
+    (model, optimizer), losses = setting(torch.optim.AdamW, **options), []
+    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+    for index, (x, y) in enumerate(data(64)):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), y)
+        scaler.scale(loss).backward()
+        if index in (0, 4):
+            model[0].weight.grad.fill_(float("inf"))
+        scaler.step(optimizer)
+        scaler.update()
+        losses.append(loss.item())
+    return {"loss": losses}
+
+
+if hasattr(torch.amp, "GradScaler"):
+
+    @loop
+    def overflow(watch):
+        return scaled()
+
+    @loop
+    def fused_overflow(watch):
+        return scaled(fused=True)
+
+
+@loop
+def two_optimizers(watch):
+    (first, first_optimizer), (second, second_optimizer) = setting(), setting()
+    losses = {"loss": [], "loss_2": []}
+    for batch in data(40):
+        losses["loss"] += train(first, first_optimizer, [batch])
+        losses["loss_2"] += train(second, second_optimizer, [batch])
+    return losses
+
+
+@loop
+def optimizer_subclass(watch):
+    class Wrapper(torch.optim.SGD):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    setting()
+    return {"loss": train(*setting(Wrapper), data(40))}
+
+
+@loop
+def closure(watch):
+    (model, optimizer), losses = setting(torch.optim.LBFGS, max_iter=3), []
+    for x, y in data(32):
+
+        def evaluate(x=x, y=y):
+            optimizer.zero_grad()
+            loss = F.mse_loss(model(x), y)
+            loss.backward()
+            return loss
+
+        losses.append(optimizer.step(evaluate).item())
+    return {"loss": losses}
+
+
+@loop
+def optimizer_in_backward(watch):
+    model, losses = setting()[0], []
+    optimizers = {parameter: torch.optim.SGD([parameter], 0.01) for parameter in model.parameters()}
+
+    def update(parameter):
+        optimizers[parameter].step()
+        optimizers[parameter].zero_grad()
+
+    for parameter in model.parameters():
+        parameter.register_post_accumulate_grad_hook(update)
+    for x, y in data(40):
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        losses.append(loss.item())
+    return {"loss": losses}
+
+
+@loop
+def no_loader(watch):
+    (model, optimizer), losses = setting(), []
+    for _ in range(2):
+        losses += train(model.train(), optimizer, [(torch.randn(8, 6), torch.randn(8, 1))] * 6)
+        with torch.no_grad():
+            validate(model.eval(), [(torch.randn(4, 6), None)] * 2, 0.05)
+    return {"loss": losses + train(model.train(), optimizer, [(torch.randn(8, 6), torch.randn(8, 1))])}
+
+
+@loop
+def never_steps(watch):
+    (model, optimizer), losses = setting(), []
+    for x, y in data(240):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        losses.append(loss.item())
+    return {"loss": losses}
+
+
+@loop
+def new_loader_in_eval_mode(watch):
+    (model, optimizer), losses = setting(), []
+    for _ in range(3):
+        losses += train(model.eval(), optimizer, data(24))
+    return {"loss": losses}
+
+
+@loop
+def script_steps_too(watch):
+    (model, optimizer), losses = setting(), []
+    for batch in watch.wrap(data(40)):
+        losses.append(train(model, optimizer, [batch])[0] + 100)
+        watch.step(losses[-1], lr=5.0)
+    with torch.no_grad():
+        for x, _ in watch.wrap(data(16), phase="validation"):
+            model.eval()(x)
+            watch.step(3.0)
+    return {"loss": losses, "lr": [5.0] * 5, "val_loss": [3.0]}
+
+
+@loop
+def script_only_logs(watch):
+    (model, optimizer), losses = setting(), []
+    for index, batch in enumerate(data(40)):
+        losses += train(model, optimizer, [batch])
+        watch.log(index=index)
+    with watch.phase("validation"):
+        watch.step(3.0)
+    return {"loss": losses + train(model, optimizer, data(16)), "index": [0, 1, 2, 3, 4], "val_loss": [3.0]}
+
+
+@loop
+def tensorboard(watch):
+    from torch.utils.tensorboard import SummaryWriter
+
+    model, optimizer = setting()
+    with SummaryWriter("board") as writer:
+        for index, batch in enumerate(data(24)):
+            writer.add_scalar("before", index, index)
+            train(model, optimizer, [batch])
+            writer.add_scalar(tag="loss", scalar_value=torch.tensor(index + 0.5), global_step=index)
+        writer.add_scalars("Loss", {"valid": 0.25}, 0)
+    return {"before": [0, 1, 2], "logged/loss": [0.5, 1.5, 2.5], "Loss/valid": [0.25]}
+
+
+@loop
+def keeps_nothing_alive(watch):
+    model, optimizer = setting()
+    loader, twin = data(40), None
+    for x, y in loader:
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+        twin = copy.deepcopy(model)
+    held = [weakref.ref(thing) for thing in (model, loader, x, loss, twin)]
+    del model, loader, x, loss, twin
+    assert [thing() for thing in held] == [None] * 5
+    return {}
+
+
+@loop
+def validation_with_grad(watch):
+    (model, optimizer), training, validation = setting(), data(24), data(16)
+    for _ in range(2):
+        train(model.train(), optimizer, training)
+        validate(model.eval(), validation)
+    return {}
+
+
+@loop
+def validation_in_train_mode(watch):
+    model, optimizer = setting()
+    train(model, optimizer, data(24))
+    with torch.no_grad():
+        validate(model, data(16))
+    return {}
+
+
+def skipping(tidy):
+    model, optimizer = setting()
+    for index, (x, y) in enumerate(data(64)):
+        penalty = F.mse_loss(model(x), y)
+        if index == 3:
+            penalty = None if tidy else penalty
+            continue
+        optimizer.zero_grad()
+        penalty.backward()
+        optimizer.step()
+    return {}
+
+
+@loop
+def skipped_backward(watch):
+    return skipping(tidy=False)
+
+
+@loop
+def skipped_and_freed(watch):
+    return skipping(tidy=True)
+
+
+@loop
+def summed_before_backward(watch):
+    (model, optimizer), total = setting(), 0
+    for index, (x, y) in enumerate(data(128)):
+        total = total + F.mse_loss(model(x), y)
+        if index % 4 == 3:
+            optimizer.zero_grad()
+            total.backward()
+            optimizer.step()
+            total = 0
+    return {}
+
+
+@loop
+def other_parameters(watch):
+    kept, optimizer = setting()
+    train(copy.deepcopy(kept), optimizer, data(400))
+    return {}
+
+
+@loop
+def zero_rate(watch):
+    (model, optimizer), loader = setting(lr=0.0), data(320)
+    for _ in range(3):
+        train(model, optimizer, loader)
+    return {}
+
+
+@loop
+def outsized_batch(watch):
+    batches = [(torch.randn(rows, 6), torch.randn(rows, 1)) for rows in (8, 8, 8, 80, 8)]
+    train(*setting(), DataLoader(batches, batch_size=None))
+    return {}
+
+
+@loop
+def recompiles(watch):
+    model, optimizer = setting()
+    compiled = torch.compile(model, backend="eager", dynamic=False)
+    return {"loss": train(compiled, optimizer, [(torch.randn(n, 6), torch.randn(n, 1)) for n in range(2, 9)])}
+
+
+if __name__ == "__main__":
+    truths = {}
+    for function in LOOPS:
+        if function.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with watchtrain.start(function.__name__, auto=True, quiet=True) as watch:
+                truths[function.__name__] = function(watch)
+    print(json.dumps(truths))
