@@ -93,13 +93,13 @@ def test_a_login_node_follows_and_takes_stacks_through_files_alone(lab, nodes):
     assert not list(lab.runs.iterdir())
 
 
-def test_a_node_that_goes_without_a_word_is_lost(lab, nodes):
-    start_ranks(lab, nodes)
-    nodes[1].pull_the_plug()
-    let_time_pass(lab.runs, "*/0000-00001-*.wt", 60)
-    assert re.match("Rank 1 on node1: Lost after step .* no news from node1", lab.finding("crash")["message"])
+def test_a_node_that_goes_without_a_word_is_lost_and_the_next_one_says_so(lab, nodes):
+    ranks, _ = start_ranks(lab, nodes)
     nodes[0].pull_the_plug()
-    let_time_pass(lab.runs, "*/0000-00000-*.wt", 40)
+    let_time_pass(lab.runs, "*/0000-00000-*.wt", 60)
+    assert re.search("Rank 0 on node0: Lost after step .* no news from node0", ranks[1].stderr.readline())
+    nodes[1].pull_the_plug()
+    let_time_pass(lab.runs, "*/0000-00001-*.wt", 40)
     report = lab.report()
     assert report["run"]["state"] == "lost"
     assert " lost " in lab.cli("ls").stdout

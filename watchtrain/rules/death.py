@@ -54,7 +54,8 @@ def cause_of_death(run: Run) -> Finding | None:
         evidence.append(f"Also dead: {words.ranks(other.number for other in dead if other is not rank)}.")
     if stopped:
         evidence.append("watchtrain then stopped the other ranks, as stop_on asks.")
-    several = len(run.ranks) > 1 and finding.kind != "time-limit"
+    world_size = max(len(run.ranks), rank.trainer.world_size if rank.trainer else 1)
+    several = world_size > 1 and finding.kind != "time-limit"
     return finding._replace(
         message=f"Rank {rank.number} on {rank.host.name}: {finding.message}" if several else finding.message,
         where=where,
