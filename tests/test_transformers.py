@@ -30,7 +30,7 @@ SCRIPT = """
         config = GPT2Config(vocab_size=20, n_positions=8, n_embd=8, n_layer=1, n_head=1)
         arguments = TrainingArguments(
             "out", max_steps=steps, per_device_train_batch_size=2, gradient_accumulation_steps=2,
-            eval_strategy="steps", eval_steps=2, save_steps=2, report_to="none", disable_tqdm=True, use_cpu=True,
+            eval_strategy="steps", eval_steps=2, save_steps=2, report_to="none", use_cpu=True,
         )
         Recording(
             GPT2LMHeadModel(config), arguments, train_dataset=rows, eval_dataset=rows, callbacks=callbacks

@@ -28,7 +28,8 @@ def test_the_script_sees_what_it_would_without_us(lab):
     lab.write("""
         import json, sys
         heavy = [name for name in ("torch", "numpy") if name in sys.modules]
-        print(json.dumps([sys.argv, __name__, input(), sys.path, heavy, sys.modules["sitecustomize"].__file__]))
+        customizer = sys.modules["sitecustomize"].__file__
+        print(json.dumps([sys.argv, __name__, input(), sys.path, heavy, customizer]))
         sys.exit(7)
     """)
     command = [sys.executable, "train.py", "--name", "a b", "--"]
@@ -140,7 +141,7 @@ def test_wandb_is_followed_when_the_script_imports_it(lab):
         watch = watchtrain.start(auto=True, quiet=True)
         import wandb
         watch.step(1.0, own=2.0)
-        assert wandb.log({"val": {"loss": 0.5}, "own": 9, "note": "text", "image": object()}, step=7) == "sent"
+        assert wandb.log({"val": {"loss": 0.5}, "own": 9, "note": "text", "image": id}, step=7) == "sent"
     """)
     (run,) = runs(lab)
     assert done.stderr == ""

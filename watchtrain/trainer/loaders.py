@@ -1,8 +1,11 @@
 """Reads a DataLoader's settings."""
 
+import contextlib
 import sys
+from collections.abc import Sized
 from typing import Any
 
+from watchtrain.records.lifecycle import PassLength
 from watchtrain.records.observations import Loader
 from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.recorder import Recorder
@@ -10,14 +13,17 @@ from watchtrain.trainer.warn import warn_of_fault
 
 
 def describe_loader(recorder: Recorder, source: Any, phase: str) -> None:
-    """Record the settings of `source`, if it is a DataLoader or a progress bar around one."""
-    data = sys.modules.get("torch.utils.data")
-    if data is None or not recorder.active:
+    """Record the settings of a DataLoader, also inside a progress bar, or another iterable's length."""
+    if not recorder.active:
         return
     try:
-        loader = source if isinstance(source, data.DataLoader) else getattr(source, "iterable", None)
-        if isinstance(loader, data.DataLoader):
-            recorder.outbox.post(loader_settings(recorder, loader, phase))
+        loader_type = getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())
+        inner = source if isinstance(source, loader_type) else getattr(source, "iterable", source)
+        if isinstance(inner, loader_type):
+            recorder.outbox.post(loader_settings(recorder, inner, phase))
+        elif isinstance(inner, Sized) and type(inner).__module__ != "builtins":  # a range caches nothing
+            with contextlib.suppress(TypeError, NotImplementedError, OverflowError):
+                recorder.outbox.post(PassLength(recorder.outbox.rank, phase, len(inner)))
     except Exception as error:
         warn_of_fault(error)
 

@@ -59,7 +59,7 @@ class Recorder:
 
     @property
     def evaluating(self) -> bool:
-        return any(phase.name in EVALUATION_PREFIXES for phase in self._phases)
+        return bool(self._phases) and any(phase.name in EVALUATION_PREFIXES for phase in self._phases)
 
     def step(self, loss: Any, step: Any, metrics: dict[str, Any]) -> None:
         """End a step. Takes over `metrics`. The common case is kept to the fewest operations."""

@@ -13,7 +13,7 @@ from watchtrain.records.registry import encode
 from watchtrain.records.wire import Worker
 from watchtrain.trainer import courier, link
 from watchtrain.trainer.leaks.schedule import WorkerLeakSearch
-from watchtrain.trainer.sampler import Sampler
+from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
 
 _SAMPLE_SECONDS = 2 * courier.SAMPLE_SECONDS
 _SAMPLES_PER_REPORT = 10
@@ -73,6 +73,7 @@ class Invitation:
                 if _dismissed.is_set():
                     return
                 time.sleep(courier.jittered(_SAMPLE_SECONDS, count))
+                wait_for_a_fair_moment(count)
                 sampler.sample(thread, "", False)
                 if count in _EARLY_REPORTS or not count % _SAMPLES_PER_REPORT:
                     news = encode(sampler.report(thread))

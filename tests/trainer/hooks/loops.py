@@ -64,6 +64,28 @@ def epochs(watch):
 
 
 @loop
+def many_quick_steps(watch):
+    (model, optimizer), losses = setting(), []
+    for number, batch in enumerate(data(1604), 1):
+        losses += train(model.train(), optimizer, [batch])
+        if number % 50 == 0:
+            with torch.no_grad():
+                validate(model.eval(), data(16))
+    return {"loss": losses}
+
+
+@loop
+def peeks_and_attacks(watch):
+    (model, optimizer), training, validation, losses = setting(), data(24), data(16, 4), []
+    next(iter(validation))
+    for _ in range(2):
+        losses += train(model.train(), optimizer, training)
+        for x, y in validation:
+            F.mse_loss(model.eval()(x.requires_grad_()), y).backward()
+    return {"loss": losses}
+
+
+@loop
 def accumulation(watch):
     (model, optimizer), losses, total = setting(), [], 0.0
     for index, (x, y) in enumerate(data(128)):
@@ -258,9 +280,9 @@ def validation_in_train_mode(watch):
 
 def skipping(tidy):
     model, optimizer = setting()
-    for index, (x, y) in enumerate(data(64)):
+    for index, (x, y) in enumerate(data(800)):
         penalty = F.mse_loss(model(x), y)
-        if index == 3:
+        if index == 60:
             penalty = None if tidy else penalty
             continue
         optimizer.zero_grad()

@@ -84,6 +84,18 @@ def test_epochs_validation_and_checkpoints_are_found(ranks):
     assert all(rank.tally(f"{part}_seconds") > 0 for part in ("forward", "backward", "optimizer"))
 
 
+def test_quick_steps_lose_nothing(ranks):
+    rank = ranks["many_quick_steps"]
+    assert rank.tally("samples") == 1604
+    assert rank.table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [50, 100, 150, 200]
+
+
+def test_neither_a_peek_nor_an_attack_makes_validation_data_training_data(ranks):
+    rank = ranks["peeks_and_attacks"]
+    assert (rank.tally("samples"), rank.fact(Loader, "training").batch_size) == (48, 8)
+    assert rank.table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [3, 6]
+
+
 def test_loaders_and_batches_are_described(ranks):
     rank = ranks["epochs"]
     loaders = {
@@ -130,6 +142,6 @@ def test_mistakes_come_with_their_cause_and_line(ranks):
     assert causes == ["never steps", "other parameters", "zero rate", "torch.compile"]
     assert facts["other_parameters"].where.function == "setting"
     assert facts["skipped_backward"].holders == ("penalty",)
-    assert (facts["skipped_backward"].step, facts["skipped_backward"].where.text) == (4, "continue")
+    assert (facts["skipped_backward"].step, facts["skipped_backward"].where.text) == (61, "continue")
     assert facts["validation_with_grad"].where.text == "model(x)"
     assert facts["validation_in_train_mode"][1:4] == ("Sequential", 1, 1)

@@ -36,7 +36,7 @@ def test_leaks_in_the_trainer_and_its_worker_and_validation_with_a_graph(lab):
             if item["where"]
         }
         wanted = [
-            ("memory-leak", "train.py:20"),
+            ("memory-leak", "train.py:19"),
             ("memory-leak", "train.py:8"),
             ("validation-with-grad", "train.py:15"),
         ]

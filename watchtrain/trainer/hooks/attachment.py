@@ -61,7 +61,7 @@ class Attachment:
         recorder = self._recorder
         if recorder.fetching or threading.get_ident() != recorder.thread:
             return None
-        if recorder.phase == name and not self.loop.guesses_validation:
+        if recorder.phase == name and not self.loop.evaluations.is_guessed:
             return None
         self.updates.work_began()
         self.loop.script_enters(phase := Phase(name))

@@ -4,6 +4,7 @@ A suspicion comes from cheap signs. Before it is reported, the weights are compa
 steps, since a script may update them in a way that the hooks do not see.
 """
 
+import math
 import sys
 import weakref
 from collections.abc import Callable
@@ -63,18 +64,19 @@ class _Weights:
 class IdlenessCheck:
     def __init__(self, recorder: Recorder, loop: Loop, updates: Updates, models: Models) -> None:
         self._recorder, self._loop, self._updates, self._models = recorder, loop, updates, models
+        self.is_alert = True  # it must hear of every backward pass and update, also where they come quickly
         self._posted: IdleOptimizer | None = None
         self._suspected: IdleOptimizer | None = None  # until the weights have been compared
         self._weights: _Weights | None = None
         self._backwards, self._next_audit = 0, _LEAST_STEPS
         self._starved_steps = self._wasteful_updates = self._zero_rate_steps = self._zero_rate_epoch = 0
-        self._rate_changes, self._rate = 0, 0.0
+        self._rates_seen, self._rate_changes, self._rate = 0, 0, math.nan
         self._fed: Callable[[], Any] = nothing  # a parameter that had a gradient at the last update
         self._stepping: Callable[[], Any] = nothing
         self._step_line: Frame | None = None
 
     def backward_ended(self, loss: Any) -> None:
-        self._backwards += 1
+        self._backwards += 1 if self.is_alert else self._loop.weight
         if self._suspected and self._weights and self._weights.unchanged and self._has_waited():
             self._post(self._suspected)
         if self._backwards >= self._next_audit or (
@@ -86,6 +88,8 @@ class IdlenessCheck:
     def stepped(self, optimizer: Any) -> None:
         if self._stepping() is not optimizer:
             self._stepping = weakref.ref(optimizer)
+            if not self._models.knows(optimizer):  # it was built before the hooks were there
+                self._models.add_optimizer(optimizer, None)
         fed = self._fed()
         if fed is None or fed.grad is None:
             fed = next((found for found in parameters_of(optimizer) if found.grad is not None), None)
@@ -100,6 +104,7 @@ class IdlenessCheck:
         self._check_rate(optimizer)
         if self._posted or self._suspected:
             self._review()
+        self.is_alert = bool(self._starved_steps or self._wasteful_updates or self._zero_rate_steps)
 
     def close(self) -> None:
         if self._suspected and self._weights and self._recorder.number >= _LEAST_STEPS:
@@ -197,9 +202,10 @@ class IdlenessCheck:
 
     def _check_rate(self, optimizer: Any) -> None:
         rate = optimizer.param_groups[0].get("lr")
-        if rate is not self._rate and isinstance(rate, (int, float)) and rate != self._rate:
-            self._rate_changes, self._rate = self._rate_changes + 1, rate
-        if not isinstance(rate, (int, float)) or rate > _ZERO_RATE:
+        if isinstance(rate, (int, float)):
+            self._rate_changes, self._rate = self._rate_changes + (rate != self._rate), rate
+        if not _is_zero(rate):
+            self._rates_seen += 1
             self._zero_rate_steps = 0
             return
         if not all(_is_zero(group.get("lr")) for group in optimizer.param_groups):
@@ -217,7 +223,7 @@ class IdlenessCheck:
         steps, made, source = self._zero_rate_steps, self._recorder.number, self._loop.source
         if steps < max(_LEAST_ZERO_RATE_STEPS, made // 10):
             return False
-        if self._rate_changes > max((made - steps) // 2, 3):
+        if self._rate_changes > max(self._rates_seen // 2, 3):
             return True  # the schedule moved with every step until it ran out
         if source and (source.batches or self._recorder.epochs):
             return self._recorder.epochs - self._zero_rate_epoch >= 2 and steps >= (source.batches or 0) // 4

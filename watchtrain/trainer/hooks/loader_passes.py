@@ -12,6 +12,8 @@ from watchtrain.trainer.passes import Pass
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
 
+_LEAST_LIKE_BATCHES = 4
+
 
 class Source:
     """A loader's settings and its part in the loop. It does not keep the loader alive."""
@@ -46,7 +48,9 @@ class LoaderPass(Pass):
         self.given = 0  # also counts the batches that `Watch.wrap` has timed
         self.unused = self.unused_samples = 0  # since the last backward pass
         self.shapes: Shapes = ()
-        self.size_bytes = 0
+        self.first_shapes: Shapes = ()
+        self.size_bytes = self.samples = 0  # of the latest batch that was measured
+        self._has_varied = False
         self._leading = 0
 
     def enter_late(self, phase: Phase) -> None:
@@ -68,10 +72,19 @@ class LoaderPass(Pass):
         tensors = tensors_in(batch, sys.modules["torch"].Tensor)
         shapes = shapes_of(tensors)
         if shapes != self.shapes:
+            self._has_varied = self.given > 1
             self.shapes, self.size_bytes = shapes, size_of(tensors)
+            self.first_shapes = self.first_shapes or shapes
             self._leading = next((shape[0] for shape in shapes if shape), 0)
         # The leading size may be a sequence's length, so the loader's own setting comes first.
         samples, batches = self.source.batch_size, self.source.batches
         if not samples or (self._leading and self.given >= (batches or 0) and self._leading < samples):
             samples = self._leading
+        self.samples = samples
         self.unused_samples += samples
+
+    def like_batches_ahead(self) -> int:
+        """How many more batches should be just like the latest. The last of a pass may be short."""
+        if not self.trains or self._has_varied or self.given < _LEAST_LIKE_BATCHES:
+            return 0
+        return (self.source.batches or sys.maxsize) - self.given - 1

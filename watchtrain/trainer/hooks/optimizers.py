@@ -48,7 +48,10 @@ class Optimizers:
         losses = tensors if isinstance(tensors, (list, tuple)) else (tensors,)
         if not losses or not isinstance(losses[0], sys.modules["torch"].Tensor):
             return None
-        if graphs.is_capturing(losses[0]) or not self._claim_thread():
+        on_cpu = losses[0].is_cpu
+        if not on_cpu and graphs.is_capturing(losses[0]):
+            return None
+        if threading.get_ident() != self._recorder.thread and not self._claim_thread():
             return None
         self._in_backward = self._has_seen_backward = True
         if self._depth and not self._in_closure:
@@ -56,19 +59,23 @@ class Optimizers:
         witness = self._witness()
         if self._witness_had_gradient and witness is not None and witness.grad is None:
             self._updates.gradients_discarded(keep_loss=self._closure_ran)
-        self._updates.work_began()
-        self._loop.backward_began(losses[0])
-        self._on_cpu, self._backward_began = losses[0].is_cpu, monotonic()
+        if self._loop.weight or self._loop.quick is None:
+            self._loop.backward_began(losses[0])
+        else:
+            self._loop.quick.unused = 0
+        self._on_cpu, self._backward_began = on_cpu, monotonic()
         return losses, grad_tensors
 
     def after_backward(self, given: tuple[Any, Any], result: Any) -> None:
         self._in_backward, (losses, weights) = False, given
         stepped, self._stepped_in_backward = self._stepped_in_backward, None
-        self._loop.listen()
-        if result is FAILED or self._recorder.evaluating:
+        loop = self._loop
+        if loop.weight:
+            loop.listen()
+        if result is FAILED or (loop.quick is None and loop.evaluations.is_told):
             return
-        if self._on_cpu and self._loop.times_parts:
-            self._recorder.outbox.tally("backward_seconds", monotonic() - self._backward_began)
+        if loop.weight and self._on_cpu and not loop.evaluations.current:
+            loop.tally_part("backward_seconds", self._backward_began)
         witness = self._witness()
         if witness is None or not witness.requires_grad:
             witness = self._find_witness(losses[0])
@@ -77,7 +84,8 @@ class Optimizers:
         if not self._closure_ran:
             self._updates.backward_ended(_value(losses, weights))
         self._closure_ran = bool(self._depth)
-        self.idleness.backward_ended(losses[0])
+        if loop.weight or self.idleness.is_alert:
+            self.idleness.backward_ended(losses[0])
         if stepped is not None:
             self._update(stepped)
 
@@ -97,7 +105,7 @@ class Optimizers:
             self._loop.trained()
             self._updates.gradients_discarded(keep_loss=False, count=False)
             if built_optimizer() or any(map(graphs.is_weight, graphs.leaves(loss.grad_fn))):
-                self._updates.backward_ended(_value((loss,), None))
+                self._updates.backward_ended(_value((loss,), (None,)))
         return None
 
     def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -114,8 +122,8 @@ class Optimizers:
         if self._in_backward:
             self._stepped_in_backward = self._stepped_in_backward or optimizer
             return
-        if self._on_cpu and self._loop.times_parts and not closure_ran:
-            self._recorder.outbox.tally("optimizer_seconds", monotonic() - self._step_began)
+        if self._loop.weight and self._on_cpu and not closure_ran:
+            self._loop.tally_part("optimizer_seconds", self._step_began)
         if not self._in_scaler:
             self._update(optimizer)
 
@@ -140,10 +148,9 @@ class Optimizers:
 
     def _claim_thread(self) -> bool:
         """One thread is followed: the first to train, or another once that has stopped."""
-        if threading.get_ident() != self._recorder.thread:
-            if monotonic() - self._backward_began < _THREAD_PATIENCE_SECONDS:
-                return False
-            self._recorder.thread = threading.get_ident()
+        if monotonic() - self._backward_began < _THREAD_PATIENCE_SECONDS:
+            return False
+        self._recorder.thread = threading.get_ident()
         return True
 
     def _find_witness(self, loss: Any) -> Any:
@@ -156,22 +163,25 @@ class Optimizers:
         if self._has_seen_backward and threading.get_ident() != self._recorder.thread:
             return
         groups = optimizer.param_groups
-        if not groups or not groups[0]["params"] or graphs.is_capturing(groups[0]["params"][0]):
+        if not groups or (not self._on_cpu and any(map(graphs.is_capturing, groups[0]["params"][:1]))):
             return
-        if not self._models.knows(optimizer):
-            self._models.add_optimizer(optimizer, None)
         self._witness_had_gradient = False
-        self._loop.trained()
-        if not self._recorder.evaluating:
-            self._loop.shapes.step_ended()
+        loop = self._loop
+        if loop.weight or loop.quick is None or loop.quick.unused or self.idleness.is_alert:
+            loop.trained()
+            if self._recorder.evaluating:
+                return
+            loop.shapes.step_ended()
             self._leaks.note_update()
             self.idleness.stepped(optimizer)
-            self._updates.updated(optimizer, groups[0].get("lr"))
-        self._loop.listen()
+        self._updates.updated(optimizer, groups[0].get("lr"))
+        loop.listen()
 
 
 def _value(losses: Any, weights: Any) -> Any:
     """The scalar that a backward pass differentiates: a float, a copy on its device, or None."""
+    if weights is None and len(losses) == 1 and losses[0].is_cpu:
+        return losses[0].item()  # torch has checked that it is one real number
     weights = weights if isinstance(weights, (list, tuple)) else (weights,) * len(losses)
     total: Any = None
     for loss, weight in zip(losses, weights, strict=False):

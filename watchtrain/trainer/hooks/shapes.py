@@ -32,6 +32,7 @@ class _Step(NamedTuple):
 
 class ShapeCosts:
     def __init__(self, recorder: Recorder) -> None:
+        self.matter = False  # something is compiled, or tuned by cuDNN
         self._recorder = recorder
         self._seen: dict[Shapes, None] = {}
         self._latest: Shapes = ()
@@ -58,12 +59,12 @@ class ShapeCosts:
             self._seen[shapes] = None
             self._tunes = self._tunes or (is_plain and _is_tuned_by_cudnn(model, first))
             if self._tunes:
-                self._where = users_line()
+                self.matter, self._where = True, users_line()
 
     def compiling(self, *_: Any, **__: Any) -> float | None:
         if self._in_compiler or threading.get_ident() != self._recorder.thread:
             return None
-        self._in_compiler = True
+        self.matter = self._in_compiler = True
         return monotonic()
 
     def compiled(self, began: float, _: Any) -> None:

@@ -77,7 +77,8 @@ class SkipCheck:
     def graph_used(self) -> None:
         self._batch_began, self._skipped, self._suspicion = graphs.nodes_built(), None, None
 
-    def pass_ended(self) -> None:
+    def interrupt(self) -> None:
+        """The pass has ended, or has turned out to be validation."""
         self._skipped = None
         if self._suspicion and not self._suspicion.in_training:
             self._suspicion = None

@@ -32,7 +32,8 @@ class Updates:
         self._rate: Any = None
         self._round: list[weakref.ref[Any]] = []  # the optimizers that have made the latest step
         self.objectives = 0
-        self._fetched = self._has_loader = False
+        self.has_loader = False  # a pass over one is feeding the steps
+        self._fetched = False
         self._new_batch = True
         self._held: list[Any] | None = []  # a loss for each batch; None once each is known to be a step
         self._offer: tuple[Any, dict[str, Any]] | None = None  # a step that the script may still claim
@@ -48,12 +49,12 @@ class Updates:
     def batch_came(self) -> None:
         if self._offer:
             self._withdraw_offer()
-        self._fetched = self._new_batch = self._has_loader = self._mid_step = True
+        self._fetched = self._new_batch = self.has_loader = self._mid_step = True
 
     def work_began(self) -> None:
         if self._offer:
             self._withdraw_offer()
-        self._mid_step = not self._round or self._fetched or not self._has_loader
+        self._mid_step = not self._round or self._fetched or not self.has_loader
 
     def gradients_discarded(self, *, keep_loss: bool, count: bool = True) -> None:
         if len(self._round) < 2 and not keep_loss:
@@ -64,7 +65,7 @@ class Updates:
         """`loss` is a number, a tensor of our own on an accelerator, or None."""
         if loss is not None:
             self._loss = loss if self._loss is None else _sum(self._loss, loss)
-        new_batch, self._new_batch = self._new_batch, not self._has_loader
+        new_batch, self._new_batch = self._new_batch, not self.has_loader
         if not self.has_updated and not self.driven and new_batch:
             self._follow_without_update(loss)
 
@@ -86,7 +87,7 @@ class Updates:
             self.end_step()
 
     def end_step(self, loss: Any = None) -> None:
-        found = self._take_loss()
+        found, self._loss = self._loss if self._scale is None else self._take_loss(), None
         loss, metrics = found if loss is None else loss, {} if self._rate is None else {"lr": self._rate}
         if self._session.has_watch and (self._recorder.script_steps or not self._script_passed_over):
             self._offer = loss, metrics
@@ -122,7 +123,7 @@ class Updates:
         """No step is under way: the pass has ended, or validation begins."""
         if self._offer:
             self._withdraw_offer()
-        self._mid_step = self._has_loader = False
+        self._mid_step = self.has_loader = False
         self._new_batch = True
         if self._logged:
             self._recorder.log(self._take_logged())
@@ -177,7 +178,7 @@ class Updates:
             self.end_step()
             return
         self._held.append(loss if loss is None or self._scale is None else _quotient(loss, self._scale))
-        most = _MOST_DISCARDED_BATCHES if self._has_loader else _MOST_DISCARDED_WITHOUT_LOADER
+        most = _MOST_DISCARDED_BATCHES if self.has_loader else _MOST_DISCARDED_WITHOUT_LOADER
         if self.discarded_batches >= most or len(self._held) >= _MOST_ACCUMULATED or not built_optimizer():
             self._release_held()
 

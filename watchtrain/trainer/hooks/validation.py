@@ -52,7 +52,7 @@ class Validation:
         self.phase = phase  # None if the script or a framework has entered the phase itself
         self.passes: list[LoaderPass] = []
         self.named = False  # the script's own words say that this is validation
-        self.took_gradients = False
+        self.took_gradients = self.had_backward = False
         self.had_grad = False  # the trained model ran with autograd on
         self.in_eval_mode = False
         self.where: Frame | None = None
