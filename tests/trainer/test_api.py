@@ -185,6 +185,25 @@ def test_workers_make_no_runs_and_their_lines_are_sampled(lab, method):
     assert any(site.worker and site.frame.line == 6 for site in run.lead.profile.seconds())
 
 
+def test_the_sampler_blames_python_code_and_not_the_next_call_that_releases_the_gil(lab):
+    done = lab.train("""
+        import sys, time, watchtrain
+        def compute():
+            end = time.thread_time() + 0.002
+            while time.thread_time() < end: pass
+        with watchtrain.start():
+            for _ in range(1500):
+                compute()
+                time.sleep(1e-5)
+        print(sys.getswitchinterval())
+    """)
+    seconds = lab.load().lead.profile.seconds()
+    assert sum(time for site, time in seconds.items() if site.frame.function == "compute") > 0.3 * sum(
+        seconds.values()
+    )
+    assert float(done.stdout) == 0.005
+
+
 def test_starting_twice_finishes_the_first_run(lab):
     lab.train("""
         import watchtrain

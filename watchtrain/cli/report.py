@@ -12,6 +12,7 @@ from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import KINDS, Finding
+from watchtrain.records.lifecycle import Failure
 from watchtrain.rules import reporting
 from watchtrain.rules.death import memory_figures
 from watchtrain.rules.verdict import Trouble, troubles
@@ -57,11 +58,19 @@ def _kinds(given: str) -> list[str]:
     return kinds
 
 
+def _fatal_exception(rank: Rank, found: list[Trouble]) -> Failure | None:
+    """The one that the run died of, not those of ranks that only lost their connection."""
+    failure = rank.ending.failure if rank.ending and rank.state == "failed" else None
+    blamed = [stack for one in found if one.finding.kind == "crash" for stack in one.finding.stacks[:1]]
+    is_cause = failure and any(
+        (stack.rank, stack.frames) == (rank.number, failure.frames) for stack in blamed
+    )
+    return failure if is_cause else None
+
+
 def _as_json(run: Run, lead: Rank, found: list[Trouble]) -> dict[str, Any]:
     pace, opening = timing.pace(lead), lead.host.opening
-    failure = next(
-        (rank.ending.failure for rank in run.current_ranks if rank.ending and rank.ending.failure), None
-    )
+    failure = next(filter(None, (_fatal_exception(rank, found) for rank in run.current_ranks)), None)
     last_values = {name: float(run.curve(name).values[-1]) for name in run.metrics}
     return {
         "run": {
@@ -115,9 +124,8 @@ def _as_text(run: Run, lead: Rank, found: list[Trouble]) -> Iterator[str]:
         yield from _finding(finding, symptoms, len(run.ranks) > 1)
         yield ""
     for rank in run.current_ranks:
-        if rank.ending and rank.ending.failure and rank.state == "failed":
-            yield from (*rank.ending.failure.traceback.splitlines(), "")
-            break
+        if failure := _fatal_exception(rank, found):
+            yield from (*failure.traceback.splitlines(), "")
     yield from _where_time_goes(lead)
 
 
@@ -130,7 +138,7 @@ def _heading(run: Run, lead: Rank) -> Iterator[str]:
     parts = [f"id {run.id}"] + ([f"job {opening.job}"] if opening.job else [])
     if len(run.ranks) > 1:
         parts.append(
-            f"{words.counted(len(run.current_ranks), 'rank')} on {words.counted(len(run.hosts), 'host')}"
+            f"{words.counted(len(run.current_ranks), 'rank')} on {words.counted(len(run.hosts), 'node')}"
         )
     elif opening.host:
         parts.append(opening.host)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from watchtrain.model import words
-from watchtrain.records.stacks import ACTIVITIES, Stack
+from watchtrain.records.stacks import ACTIVITIES, Stack, grouped
 
 
 def say(lines: Iterable[str]) -> None:
@@ -35,10 +35,7 @@ def clock(moment: float) -> str:
 def stack_lines(stacks: Iterable[Stack], *, several_ranks: bool, whole: bool = False) -> Iterator[str]:
     """Processes at the same place are listed together. Unless `whole`, libraries' frames are left out
     but for the innermost."""
-    alike: dict[object, list[Stack]] = {}
-    for stack in stacks:
-        alike.setdefault((stack.worker, stack.frames, stack.activity), []).append(stack)
-    for group in alike.values():
+    for group in grouped(stacks):
         first = group[0]
         who = "loader worker" if first.worker else "trainer"
         title = f"{who} (pid {first.pid})" if len(group) == 1 else f"{len(group)} {who}s"

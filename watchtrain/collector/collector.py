@@ -85,7 +85,9 @@ class Collector:
             )
             for peer, records in self._server.poll(wait if known else _POLL_SECONDS):
                 self._receive(peer, records)
-            is_tick = time.monotonic() >= tick_due or len(self._roster.trainers) > known
+            is_tick = (
+                time.monotonic() >= tick_due or len(self._roster.trainers) > known or bool(self._signals)
+            )
             known = len(self._roster.trainers)
             self._store_news(thorough=is_tick)
             # The first rank to die is told of at once, before those on other nodes follow it.
@@ -227,6 +229,7 @@ class Collector:
             host=self._judge.host.name,
             stream=self._journal.stream,
             machine=liveness.this_machine(),
+            signalled=self._judge.host.fact(Signalled) is not None,
             processes=((os.getpid(), liveness.start_time(os.getpid()) or 0.0), *trainers),
         )
         news = summary.stream, summary.processes, self._journal.trouble and summary.step

@@ -88,7 +88,9 @@ class Followed:
         self._pulsed = time.monotonic()
         their_now = self._pulsed + seen.epoch
         fresh = self.process.samples if self.process.silent_seconds < FRESH_SECONDS else None
-        last = self.process.samples
+        # A compiler may hold the GIL, so the last report stands, unless it still remembers the last step.
+        reported_idle = self.process.heard + seen.epoch - seen.progress_time
+        last = self.process.samples if fresh or reported_idle > FRESH_SECONDS else None
         row = (
             now,
             seen.step,

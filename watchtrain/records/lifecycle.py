@@ -106,6 +106,15 @@ class Threads(NamedTuple):
     torch_threads: int
 
 
+@fact(16)
+class PassLength(NamedTuple):
+    """How many items a wrapped iterable has that is no DataLoader."""
+
+    rank: int
+    subject: str  # the phase
+    batches: int
+
+
 @fact(15)
 class WorkersUseGpu(NamedTuple):
     rank: int

@@ -1,5 +1,6 @@
 """Where processes are in their code."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from watchtrain.records.registry import fact, record
@@ -51,6 +52,14 @@ class Stack(NamedTuple):
     @property
     def where(self) -> Frame | None:
         return innermost_own(self.frames)
+
+
+def grouped(stacks: Iterable[Stack]) -> list[list[Stack]]:
+    """Processes that are at the same place, doing the same."""
+    alike: dict[object, list[Stack]] = {}
+    for stack in stacks:
+        alike.setdefault((stack.worker, stack.frames, stack.activity), []).append(stack)
+    return list(alike.values())
 
 
 @record(10)

@@ -10,12 +10,12 @@ from watchtrain.rules.death import cause_of_death
 
 # What each kind may be a symptom of, the likeliest cause first.
 _MEMORY_CAUSES = ("memory-leak", "skipped-backward", "validation-with-grad")
-_SLOW_CAUSES = ("straggler", "changing-shapes", "throttled", "oversubscribed", "input-bound")
+_IDLING_CAUSES = ("straggler", "changing-shapes", "oversubscribed", "input-bound")
 _CAUSES: dict[str, tuple[str, ...]] = {
     "gpu-oom-risk": _MEMORY_CAUSES,
     "host-oom-risk": _MEMORY_CAUSES,
-    "low-gpu": ("stall", *_SLOW_CAUSES, "pauses", "slowdown"),
-    "slowdown": (*_SLOW_CAUSES, "memory-leak"),
+    "low-gpu": ("stall", *_IDLING_CAUSES, "pauses", "slowdown"),
+    "slowdown": ("throttled", *_IDLING_CAUSES, "memory-leak"),
     "input-bound": ("straggler", "oversubscribed"),
     "pauses": ("memory-leak", "input-bound"),
     "divergence": ("non-finite",),

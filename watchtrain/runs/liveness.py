@@ -74,4 +74,6 @@ def presence(stream: str, summary: Summary | None, modified: float | None, clock
     if summary and summary.machine == this_machine():
         alive = any(is_alive(pid, started) for pid, started in summary.processes)
         return Presence(stream, "alive" if alive else "gone", age)
-    return Presence(stream, "alive" if age < SILENCE_SECONDS else "silent", age)
+    if age < SILENCE_SECONDS:
+        return Presence(stream, "alive", age)
+    return Presence(stream, "gone" if summary and summary.signalled else "silent", age)

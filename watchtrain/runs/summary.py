@@ -34,6 +34,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     stream: str = ""
     machine: str = ""  # processes with the same value can see each other's ids
     processes: tuple[tuple[int, float], ...] = ()  # ids and start times of the collector and the trainers
+    signalled: bool = False  # the scheduler has begun to end the job
     # Filled in by the catalog.
     path: str = ""
     size_bytes: int = 0

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from watchtrain.trainer.link import Link
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.sampler import Sampler
+from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
 from watchtrain.trainer.warn import warn_of_fault
 
-SAMPLE_SECONDS = 0.05
+SAMPLE_SECONDS = 0.045  # with the wait for a fair moment, twenty samples a second
 _SAMPLES_PER_SEND = 2
 _REPORT_SECONDS = 1.0
 _GOLDEN_RATIO = 0.6180339887
@@ -60,6 +60,7 @@ class Courier:
         while not self._stop.wait(jittered(SAMPLE_SECONDS, count)):
             count += 1
             try:
+                wait_for_a_fair_moment(count)
                 self._sampler.sample(recorder.thread, recorder.phase, recorder.fetching)
                 if time.monotonic() > report_due:
                     report_due = time.monotonic() + _REPORT_SECONDS

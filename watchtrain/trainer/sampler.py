@@ -1,11 +1,11 @@
 """Samples one thread's stack from another, and adds the time up by the user's line."""
 
 import gc
+import os
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Hashable
 from types import CodeType, FrameType
 
 from watchtrain.records.stacks import Frame, Site
@@ -13,8 +13,13 @@ from watchtrain.records.wire import Samples
 from watchtrain.trainer import frames
 
 _VARIETY_SAMPLES = 100
+# Going from layer to layer of a model is work, though it takes few lines.
+_LAYERS, _LAYER_VARIETY = "/torch/nn/", 3
 _COMPILING_SAMPLES = 40
 _MOST_CODES = 20_000
+_PROMPT_SWITCH_SECONDS = 1e-4
+_FAIR_WINDOW_SECONDS = 0.01
+_SQUARE_ROOT_OF_TWO = 2**0.5
 _COMPILERS = (
     "torch/_dynamo/convert_frame.py",
     "torch/_inductor/compile_fx.py",
@@ -35,7 +40,7 @@ class Sampler:
         self._worker = worker
         self._roles: dict[CodeType, int] = {}
         self._seconds: dict[Site, float] = {}
-        self._recent: deque[Hashable] = deque(maxlen=_VARIETY_SAMPLES)
+        self._recent: deque[tuple[Frame, CodeType]] = deque(maxlen=_VARIETY_SAMPLES)
         self._sampled = time.monotonic()
         self._since_compiling = _COMPILING_SAMPLES
         self._paused = False
@@ -79,7 +84,7 @@ class Sampler:
         return Samples(
             tuple(seconds.items()),
             frames.shortened(stack[::-1]),
-            len(set(self._recent)),
+            sum(_LAYER_VARIETY if _LAYERS in code.co_filename else 1 for _, code in set(self._recent)),
             self._since_compiling < _COMPILING_SAMPLES,
             self._paused,
             native or 0,
@@ -92,7 +97,7 @@ class Sampler:
             role = _OURS
         elif frames.is_own(file) and (file != "<string>" or frame.f_globals.get("__name__") == "__main__"):
             role = _OWN
-        elif file.endswith(_COMPILERS):
+        elif file.endswith(_COMPILERS) and name != "<module>":
             role = _COMPILER
         elif file.endswith(_DEBUGGERS):
             role = _DEBUGGER
@@ -103,6 +108,33 @@ class Sampler:
             self._roles.clear()
         self._roles[code] = role
         return role
+
+
+def wait_for_a_fair_moment(count: int) -> None:
+    """Sleep for a few milliseconds, a different time for each count, and get the GIL back at once.
+
+    A thread usually waits 5 ms for the GIL, or until a call releases it. A sample taken then would blame
+    that call for the Python code before it. So the switch interval is short for this one brief sleep.
+    """
+    usual = sys.getswitchinterval()
+    if usual > _PROMPT_SWITCH_SECONDS * 1.5:
+        _switch_intervals.append(usual)
+        sys.setswitchinterval(_PROMPT_SWITCH_SECONDS)
+    try:
+        time.sleep(_FAIR_WINDOW_SECONDS * (count * _SQUARE_ROOT_OF_TWO % 1))
+    finally:
+        _restore_switch_interval()
+
+
+def _restore_switch_interval() -> None:
+    while _switch_intervals:
+        usual = _switch_intervals.pop()
+        if sys.getswitchinterval() < _PROMPT_SWITCH_SECONDS * 1.5:  # else the script has set its own
+            sys.setswitchinterval(usual + 1e-7)  # it is cut to whole microseconds
+
+
+_switch_intervals: list[float] = []
+os.register_at_fork(after_in_child=_restore_switch_interval)
 
 
 def top_frame(thread: int) -> FrameType | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from watchtrain.charts.inks import Ink
 from watchtrain.model import words
-from watchtrain.records.stacks import ACTIVITIES, Excerpt, Frame, Stack
+from watchtrain.records.stacks import ACTIVITIES, Excerpt, Frame, Stack, grouped
 from watchtrain.tui.prose import Line
 
 _LIBRARY_FRAMES_KEPT = 4
@@ -13,11 +13,8 @@ _LIBRARY_FRAMES_KEPT = 4
 
 def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
     """Processes that are at the same place are listed together."""
-    alike: dict[tuple[object, ...], list[Stack]] = {}
-    for stack in stacks:
-        alike.setdefault((stack.worker, stack.activity, stack.frames), []).append(stack)
     lines: list[Line] = []
-    for group in alike.values():
+    for group in grouped(stacks):
         first = group[0]
         who = words.counted(len(group), "worker") + " of " if first.worker else ""
         details = [

@@ -10,6 +10,7 @@ from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding, Forecast
+from watchtrain.records.lifecycle import PassLength
 from watchtrain.records.observations import LargestBatch, Leak, Loader
 from watchtrain.rules.hardware.growth import Growth, steady_growth
 from watchtrain.rules.rule import Context
@@ -101,7 +102,9 @@ class Outlook:
         passes = rank.table(tables.EPOCHS) if training else rank.table(tables.PHASES, pulse.phase)
         if len(passes.between(rank.started)):
             return math.inf
-        batches = max((one.batches or 0 for one in rank.facts(Loader) if one.phase == pulse.phase), default=0)
+        lengths = [one.batches or 0 for one in rank.facts(Loader) if one.phase == pulse.phase]
+        lengths += [one.batches for one in rank.facts(PassLength) if one.subject == pulse.phase]
+        batches = max(lengths, default=0)
         if not 0 < pulse.batches <= batches:
             return math.inf if training else 0.0
         seconds = pulse.time - self._first_step if training else pulse.phase_seconds
