@@ -49,6 +49,13 @@ def test_input_bound_names_the_line_and_workers_to_try_and_clears():
     assert not host.firing
 
 
+@pytest.mark.parametrize(("share", "fires"), [(0.7, True), (0.1, False)])
+def test_samples_stand_in_for_a_wait_that_nothing_times(share, fires):
+    host = new_host()
+    train(host, 12, wait=np.nan, sites={site(31, fetching=True): share, site(40): 1 - share})
+    assert [found.where.line for found in host.firing.values()] == [31] * fires
+
+
 def test_more_workers_are_not_suggested_where_the_cores_are_all_busy():
     host, decode = new_host(workers=4, cores=4), site(31, phase="", worker=True)
     sites = {decode: 4.0, site(40, call="Queue.get", fetching=True): 0.7}

@@ -83,6 +83,8 @@ def _starvation(rank: Rank) -> _Starvation | None:
     since = float(pace.time[max(len(pace) - _WINDOW_ROWS - 1, 0)])
     rows = pace.between(since)
     waits, seconds, steps = rows["wait_seconds"].copy(), rows["step_seconds"], rows["steps"]
+    if np.isnan(waits).all():
+        waits = seconds * _sampled_wait_share(rank, since)
     # The wait for each epoch's first batch is a matter for `pauses`, unless epochs are a few batches.
     epochs = rank.table(tables.EPOCHS).between(since)
     starts = epochs["first_wait_seconds"] * (epochs["batches"] > 2)
@@ -103,6 +105,18 @@ def _starvation(rank: Rank) -> _Starvation | None:
     first_step = int(rows["step"][0] - steps[0] + 1)
     return _Starvation(
         rank, float(share), since, first_step, float(share) * step_seconds, step_seconds, on_gpu
+    )
+
+
+def _sampled_wait_share(rank: Rank, since: float) -> float:
+    """For loops whose fetches nothing times; NaN until there are samples enough."""
+    sampled = rank.profile.seconds(since)
+    training = {site: time for site, time in sampled.items() if site.phase == tables.TRAINING}
+    total = sum(training.values())
+    return (
+        sum(time for site, time in training.items() if site.fetching) / total
+        if total >= _LEAST_SECONDS
+        else math.nan
     )
 
 
@@ -149,7 +163,7 @@ def _advice(
         yield "Batches are too cheap for workers to help: use larger ones, or slice them from one tensor."
         return
     if loader is None:
-        yield "Prepare batches ahead of the loop, as a DataLoader with num_workers above 0 does."
+        yield "Prepare batches ahead of the loop, as a DataLoader does with more num_workers."
     else:
         yield _worker_advice(context, starved, loader, cause)
     if cause == "storage":

@@ -56,7 +56,9 @@ def divergence(context: Context) -> Iterator[Finding]:
     if limit is None:
         return
     if context.is_firing("divergence"):
-        diverged = now > (limit + levels.best) / 2
+        # The limit rises with the noise, which divergence itself brings.
+        plain = max(levels.start, levels.best * context.thresholds.divergence_ratio)
+        diverged = now > (min(limit, plain if levels.best > 0 else limit) + levels.best) / 2
     else:
         diverged = now > limit and (
             _runs_away(loss, levels, limit) or _stays(context, curves, loss, levels, limit)
@@ -133,8 +135,9 @@ def _lasting_steps(context: Context, curves: Curves, loss: Curve, levels: _Level
 
 def _is_accumulated(loss: Curve) -> bool:
     """A running sum, or an average that starts at zero, begins 1, 2, 3, 4 times its first value."""
-    expected = loss.values[0] * np.arange(1, 6)
-    return bool((np.abs(loss.values[:5] - expected) < 0.2 * expected).all())
+    first = loss.values[:5] if loss.values[0] else loss.values[1:6]
+    expected = first[0] * np.arange(1, 6)
+    return bool((np.abs(first - expected) < 0.2 * expected).all())
 
 
 def _stays(context: Context, curves: Curves, loss: Curve, levels: _Levels, limit: float) -> bool:
