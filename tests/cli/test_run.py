@@ -135,7 +135,17 @@ def test_a_hang_before_the_first_step_leaves_a_run_and_takes_ctrl_c(lab):
 
 def test_wandb_is_followed_when_the_script_imports_it(lab):
     lab.write("from wandb.sdk.wandb_run import Run\nlog = Run().log", "wandb/__init__.py")
-    lab.write("class Run:\n    def log(self, data, step=None): return 'sent'", "wandb/sdk/wandb_run.py")
+    lab.write(
+        """
+        class Run:
+            def log(self, data, step=None):
+                return self._log(data=data, step=step)
+
+            def _log(self, data, step):
+                return "sent"
+        """,
+        "wandb/sdk/wandb_run.py",
+    )
     done = lab.train("""
         import watchtrain
         watch = watchtrain.start(auto=True, quiet=True)

@@ -17,6 +17,7 @@ from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.metrics import Average, Metrics
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.phases import EVALUATION_PREFIXES, IMPLICIT, STEP_PARTS, Phase
+from watchtrain.trainer.sidelines import Sidelines
 from watchtrain.trainer.warn import warn_of_fault, warn_once
 
 _CHORE_SECONDS = 0.1
@@ -36,6 +37,8 @@ class Recorder:
         self.fetching = False
         self.script_steps = False  # the script has called `step` itself
         self.steps_in_passes = False  # a step has ended within a pass over the data
+        self.stepped_batches = 0  # that a step followed, since the last pass without steps
+        self.paused_seconds = 0.0  # at a prompt or in a debugger, and still in the current step
         self.evaluated: Callable[[Any], None] = lambda loss: None  # told of each validation batch's loss
         self.epochs = 0  # passes that held steps and have ended
         # Called with the time, on the training thread, up to ten times a second. Dropped if they raise.
@@ -46,6 +49,8 @@ class Recorder:
         self._began = self.step_time  # the current step's start, moved on by each phase's length
         self._wait = self._no_wait = math.nan  # unknown until a fetch has been timed
         self._phases: list[Phase] = []
+        self._sidelines = Sidelines()
+        self._stepping_thread = 0  # of the latest training step
         self._switched = self.step_time
         self._average: Average | None = None
         self._attention_due = self._chores_due = 0.0
@@ -56,6 +61,10 @@ class Recorder:
     def phase(self) -> str:
         phases = self._phases[-1:]
         return phases[0].name if phases else tables.TRAINING
+
+    @property
+    def times_fetches(self) -> bool:
+        return not math.isnan(self._no_wait)
 
     @property
     def evaluating(self) -> bool:
@@ -94,7 +103,7 @@ class Recorder:
         """Phases nest; the innermost gets the time."""
         if self.active and phase not in self._phases:
             now = self.outbox.now()
-            phase.entered, phase.wait_before = now, self._wait
+            phase.entered, phase.wait_before, phase.thread = now, self._wait, threading.get_ident()
             if phase.name not in STEP_PARTS:
                 self._settle(now)
                 self._phases.append(phase)
@@ -107,6 +116,7 @@ class Recorder:
         if not self.active:
             return
         now = self.outbox.now()
+        self._sidelines.leave(phase)
         if phase.name in STEP_PARTS:
             if not self.evaluating:
                 self.outbox.tally(f"{phase.name}_seconds", now - phase.entered)
@@ -127,7 +137,13 @@ class Recorder:
 
         `phase` is that of the pass, or None for one that belongs to whatever phase is under way.
         """
-        if self.fetching or threading.get_ident() != self.thread or not self.active:
+        if threading.get_ident() != self.thread:
+            if phase is not None and self.active and phase not in self._phases:
+                phase.thread = threading.get_ident()
+                self._sidelines.setdefault(phase)
+                self._attention_due = 0.0
+            return None
+        if self.fetching or not self.active:
             return None
         if phase is not None:
             self.enter(phase).batch_unused = True
@@ -183,10 +199,19 @@ class Recorder:
             self._began, self.number = self._began + seconds, self.number + 1
             self.metrics.add_step(self._began, self.number, seconds, self._wait, {"loss": loss})
 
+    def end_start_up(self) -> None:
+        """The first step begins, though no fetch says so."""
+        if self.phase == tables.STARTUP:
+            self.leave(self._phases[-1])
+
     def note_progress(self) -> None:
         """A batch that no fetch has brought."""
         self._slots[PROGRESS_TIME] = self.outbox.now()
         self._slots[BATCHES] += 1
+
+    def forget_batches(self) -> None:
+        """A pass is over, and what follows it need not keep its pace."""
+        self._slots[BATCHES] = 0.0
 
     def close(self, seconds: float) -> None:
         """Record what is under way, wait that long at most for values on devices, and take no more."""
@@ -203,10 +228,18 @@ class Recorder:
         """All that a step needs only now and then. Returns whether it is a training step."""
         if not self.active:
             return False
+        if self._sidelines and self._sidelines.take_step(
+            self.metrics, self.step_time, self.number, {"loss": loss, **metrics}
+        ):
+            return False
         self.thread = threading.get_ident()
         self._do_chores(now)
-        if self._phases and self._phases[-1].of_pass and not self._phases[-1].batch_unused:
-            self.leave(self._phases[-1])  # its loop was left, though the iterator lives on
+        if self._phases and self.thread == self._stepping_thread:
+            self._sideline_other_threads()
+        # Its loop was left, though the iterator lives on. A wrapped training loop tells so by fetching.
+        spent = self._phases and self._phases[-1].of_pass and not self._phases[-1].batch_unused
+        if spent and math.isnan(self._no_wait):
+            self.leave(self._phases[-1])
         if self.evaluating:
             self._evaluation_step(now, {"loss": loss, **metrics})
             return False
@@ -216,8 +249,25 @@ class Recorder:
             # What a step ends in is part of that step, whatever it is called.
             self._phases.clear()
             self._announce(now)
-        self._attention_due = 0.0 if self._phases else self._chores_due
+        self._skip_pause(now)
+        self._stepping_thread = self.thread
+        self._attention_due = 0.0 if self._phases or self._sidelines else self._chores_due
         return True
+
+    def _sideline_other_threads(self) -> None:
+        """Training has gone on, so it did not wait for them."""
+        for phase in [
+            phase for phase in self._phases if phase.thread != self.thread and phase.name not in IMPLICIT
+        ]:
+            self.cancel(phase)
+            self._sidelines[phase] = None
+            if phase.name in EVALUATION_PREFIXES:
+                self._sidelines[phase], self._average = self._average, None
+
+    def _skip_pause(self, now: float) -> None:
+        seconds, self.paused_seconds = self.paused_seconds, 0.0
+        if seconds and not self._phases:
+            self._began = min(self._began + seconds, now)
 
     def _evaluation_step(self, now: float, values: dict[str, Any]) -> None:
         phase = next(phase for phase in reversed(self._phases) if phase.name in EVALUATION_PREFIXES)
@@ -255,6 +305,7 @@ class Recorder:
 
     def _settle(self, now: float) -> None:
         """Give the time since the last switch to the innermost phase, and take it from the step."""
+        self._skip_pause(now)
         if self._phases:
             seconds = max(now - max(self._switched, self.step_time), 0.0)
             self._phases[-1].seconds += seconds

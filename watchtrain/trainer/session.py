@@ -47,6 +47,7 @@ class Session:
         self.total_steps: int | None = None
         self.on_end: list[Callable[[], None]] = []  # called first when the run ends, or is left in a fork
         self.hooks: Any = None  # a `hooks.attachment.Attachment`, if the loop is followed by itself
+        self.was_cut_short = False  # by an exception
         self.has_watch = False  # the script has called `start` for it
         launch = detect_launch(self.name)
         self.outbox = Outbox(launch.rank)
@@ -105,6 +106,7 @@ class Session:
             time.sleep(_HANDLING_POLL_SECONDS)
             self.end(self._uncaught())
 
+        self.was_cut_short = error is not None
         try:
             self._undo()
             self.recorder.close(_DEVICE_WAIT_SECONDS)

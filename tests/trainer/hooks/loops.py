@@ -59,7 +59,7 @@ def epochs(watch):
         with torch.no_grad():
             validate(model.eval(), validation, 0.05)
         torch.save(model, io.BytesIO())
-    pickle.dumps((model, training, optimizer))
+    pickle.dumps((model, training, optimizer, torch.save, torch.autograd.backward))
     return {"loss": losses}
 
 
@@ -114,15 +114,14 @@ def scaled(**options):
     return {"loss": losses}
 
 
-if hasattr(torch.amp, "GradScaler"):
+@loop
+def overflow(watch):
+    return scaled()
 
-    @loop
-    def overflow(watch):
-        return scaled()
 
-    @loop
-    def fused_overflow(watch):
-        return scaled(fused=True)
+@loop
+def fused_overflow(watch):
+    return scaled(fused=torch.__version__ >= (2, 4))
 
 
 @loop
@@ -272,9 +271,10 @@ def validation_with_grad(watch):
 @loop
 def validation_in_train_mode(watch):
     model, optimizer = setting()
-    train(model, optimizer, data(24))
+    whole = data(40).dataset
+    train(model, optimizer, DataLoader(whole, 8, sampler=range(24)))
     with torch.no_grad():
-        validate(model, data(16))
+        validate(model, DataLoader(whole, 8, sampler=range(24, 40)))
     return {}
 
 
@@ -311,6 +311,17 @@ def summed_before_backward(watch):
             total.backward()
             optimizer.step()
             total = 0
+    return {}
+
+
+@loop
+def two_batches_a_step(watch):
+    (model, optimizer), batches = setting(), iter(data(64))
+    for _ in range(4):
+        first = model(next(batches)[0]).square().mean()
+        model(next(batches)[0]).square().mean().backward()
+        first.backward()
+        optimizer.step()
     return {}
 
 

@@ -113,6 +113,7 @@ def test_validation_is_found_without_a_loader(ranks):
     phases = ranks["no_loader"].table(tables.PHASES, tables.VALIDATION)
     assert phases["step"].tolist() == [6, 12]
     assert (phases["seconds"] >= 0.1).all()
+    assert len(ranks["no_loader"].table(tables.PHASES, tables.STARTUP)) == 1
 
 
 def test_training_is_not_taken_for_validation(ranks):

@@ -66,7 +66,7 @@ def test_finish_undoes_every_hook_and_a_missing_one_costs_one_warning(lab):
         optimizers = sys.modules["torch.optim.optimizer"]
         owners = (
             torch, torch.autograd, torch.serialization, torch.optim.Optimizer, torch.nn.Module,
-            dataloader.DataLoader, dataloader._BaseDataLoaderIter, torch.cuda.amp.GradScaler.__mro__[-2],
+            dataloader.DataLoader, dataloader._BaseDataLoaderIter, torch.amp.GradScaler,
             torch._dynamo.eval_frame.OptimizeContext, torch._dynamo.eval_frame.OptimizedModule,
         )
 
@@ -83,6 +83,7 @@ def test_finish_undoes_every_hook_and_a_missing_one_costs_one_warning(lab):
                 optimizer.step()
 
         train()
+        torch.compile(abs, backend="eager")  # it has patches of its own
         before, base = state(), dataloader._BaseDataLoaderIter
         del dataloader._BaseDataLoaderIter
         with watchtrain.start(auto=True, quiet=True):

@@ -14,11 +14,12 @@ from watchtrain.trainer.hooks.updates import Updates
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.session import Session
 
+# Each lies below the public function, which the script may have imported by name, or may pickle.
 _SAVERS = (
-    ("torch", "save"),
-    ("torch.serialization", "save"),
-    ("safetensors.torch", "save_file"),
-    ("torch.distributed.checkpoint", "save"),
+    ("torch.serialization", "_save"),
+    ("torch.serialization", "_legacy_save"),
+    ("safetensors.torch", "serialize_file"),
+    ("torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"),
 )
 
 
@@ -41,6 +42,7 @@ class Attachment:
         patches.on_import("torch", "loaders", self._hook_loaders)
         patches.on_import("torch", "forward passes", self.loop.forwards.attach)
         patches.on_import("torch", "losses", self._hook_backward)
+        patches.on_import("torch", "autograd.grad", self._hook_gradients)
         patches.on_import("torch", "optimizer steps", self._hook_optimizers)
         patches.on_import("torch", "loss scaling", self._hook_scaler)
         patches.on_import("torch._dynamo", "torch.compile", self._hook_compiler)
@@ -84,9 +86,10 @@ class Attachment:
     def _hook_backward(self, torch: Any) -> None:
         hooks = self._optimizers
         self.patches.around(torch.autograd, "backward", hooks.before_backward, hooks.after_backward)
-        # Below `grad`, where it exists: scripts import that by name, and the compiler knows it by identity.
-        below = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "grad"
-        self.patches.around(torch.autograd, below, hooks.before_gradients)
+
+    def _hook_gradients(self, torch: Any) -> None:
+        # Below `grad`: scripts import that by name, and the compiler knows it by identity.
+        self.patches.around(torch.autograd, "_engine_run_backward", self._optimizers.before_gradients)
 
     def _hook_optimizers(self, torch: Any) -> None:
         hooks, module = self._optimizers, sys.modules["torch.optim.optimizer"]
@@ -95,7 +98,7 @@ class Attachment:
         self.patches.register(module.register_optimizer_step_post_hook, hooks.after_step)
 
     def _hook_scaler(self, torch: Any) -> None:
-        hooks, scaler = self._optimizers, getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        hooks, scaler = self._optimizers, torch.amp.GradScaler
         self.patches.around(scaler, "__init__", hooks.scaler_built)
         self.patches.around(scaler, "unscale_", hooks.unscaling)
         self.patches.around(scaler, "step", hooks.before_scaler_step, hooks.after_scaler_step)
@@ -110,9 +113,7 @@ class Attachment:
     def _hook_compiler(self, dynamo: Any) -> None:
         frames = dynamo.eval_frame
         self.patches.around(frames.OptimizeContext, "__init__", lambda *_, **__: self._make_way(dynamo))
-        if any(getattr(frames, "cached_backends", {}).values()) or getattr(
-            frames, "most_recent_backend", None
-        ):
+        if any(frames.cached_backends.values()):
             self._make_way(dynamo)
 
     def _make_way(self, dynamo: Any) -> None:

@@ -68,7 +68,7 @@ class IdlenessCheck:
         self._posted: IdleOptimizer | None = None
         self._suspected: IdleOptimizer | None = None  # until the weights have been compared
         self._weights: _Weights | None = None
-        self._backwards, self._next_audit = 0, _LEAST_STEPS
+        self._backwards, self._next_audit = 0, _LEAST_STEPS // 2
         self._starved_steps = self._wasteful_updates = self._zero_rate_steps = self._zero_rate_epoch = 0
         self._rates_seen, self._rate_changes, self._rate = 0, 0, math.nan
         self._fed: Callable[[], Any] = nothing  # a parameter that had a gradient at the last update
@@ -79,9 +79,7 @@ class IdlenessCheck:
         self._backwards += 1 if self.is_alert else self._loop.weight
         if self._suspected and self._weights and self._weights.unchanged and self._has_waited():
             self._post(self._suspected)
-        if self._backwards >= self._next_audit or (
-            self._updates.steps_without_optimizer and not self._weights
-        ):
+        if self._backwards >= self._next_audit:
             self._next_audit = self._backwards + max(_LEAST_STEPS // 2, self._backwards // 2)
             self._audit(loss)
 
@@ -137,7 +135,7 @@ class IdlenessCheck:
             self._weights.look_again()
             return
         optimizer = self._stepping()
-        never_steps = self._updates.steps_without_optimizer
+        never_steps = not self._updates.has_updated
         if not never_steps and optimizer is None:
             return
         weights = list(filter(graphs.is_weight, graphs.leaves(loss.grad_fn)))

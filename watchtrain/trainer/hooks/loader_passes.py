@@ -1,5 +1,6 @@
 """What is known of each DataLoader, and of each pass over one."""
 
+import itertools
 import sys
 from typing import Any
 
@@ -13,6 +14,8 @@ from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
 
 _LEAST_LIKE_BATCHES = 4
+_PARTS = itertools.count()
+_WHOLE_SAMPLERS = ("SequentialSampler", "RandomSampler", "WeightedRandomSampler", "DistributedSampler")
 
 
 class Source:
@@ -24,7 +27,9 @@ class Source:
         self.where: Frame | None = self._settings.where if self._settings else users_line()
         self.batches = self._settings and self._settings.batches
         self.batch_size = self._settings and self._settings.batch_size
-        self.dataset = id(getattr(loader, "dataset", self))
+        # Tells its data from other loaders'. Two that share a dataset may sample different parts of it.
+        takes_all = type(getattr(loader, "sampler", None)).__name__ in _WHOLE_SAMPLERS
+        self.dataset = id(loader.dataset) if takes_all else next(_PARTS)
         self.role: str | None = None  # the phase that its passes have turned out to be
 
     def describe(self, phase: str) -> None:

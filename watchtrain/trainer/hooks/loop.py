@@ -126,6 +126,7 @@ class Loop:
     def backward_began(self, loss: Any) -> None:
         self.forwards.pause()  # checkpointing runs modules again
         self._updates.work_began()
+        self._recorder.end_start_up()
         if self._forward_began and loss.is_cpu and not self.evaluations.current:
             self.tally_part("forward_seconds", self._forward_began)
         if not (self.evaluations.current and self.evaluations.excuses_backward()):
@@ -314,6 +315,7 @@ class Loop:
         shapes = shapes_of(tensors)
         if not shapes or not all(type(size) is int for shape in shapes for size in shape):
             return  # symbolic sizes: the model is being exported
+        self._recorder.end_start_up()
         self.shapes.batch_came(module, args, shapes)
         if not self._updates.has_loader:
             self.weight, self._inputs = 1, shapes[0][0] if len(shapes[0]) > 1 else 0

@@ -18,6 +18,7 @@ from watchtrain.trainer.session import Session
 
 # Far enough to find the last layer's weights.
 _MOST_NODES_TO_WITNESS = 200
+_MOST_SEARCHES = 32
 _THREAD_PATIENCE_SECONDS = 1.0
 
 
@@ -34,6 +35,7 @@ class Optimizers:
         # A parameter that had a gradient after the last backward pass, which shows when they are cleared.
         self._witness: Callable[[], Any] = nothing
         self._witness_had_gradient = False
+        self._searches = 0
 
     def built(self, optimizer: Any, /, *_: Any, **__: Any) -> Any:
         return optimizer
@@ -154,6 +156,9 @@ class Optimizers:
         return True
 
     def _find_witness(self, loss: Any) -> Any:
+        self._searches += 1
+        if self._searches > _MOST_SEARCHES and self._searches & (self._searches - 1):
+            return None  # the graph may reach no weight, or another each time
         near = graphs.nodes(loss.grad_fn, _MOST_NODES_TO_WITNESS)
         witness = next(filter(graphs.is_weight, map(graphs.leaf_of, near)), None)
         self._witness = nothing if witness is None else weakref.ref(witness)

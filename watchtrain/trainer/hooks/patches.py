@@ -85,7 +85,7 @@ class Patches:
 
     def hide_from_compiler(self, dynamo: Any) -> None:
         """Have torch.compile treat each wrapper as if it were not there, and never trace a hook."""
-        tracing = dynamo.symbolic_convert.tls
+        tracing = getattr(dynamo.symbolic_convert, "tls", None)
 
         @dynamo.assume_constant_result  # type: ignore[untyped-decorator]
         def in_one_graph() -> bool:

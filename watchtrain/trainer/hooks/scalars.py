@@ -28,8 +28,9 @@ def hook_loggers(patches: Patches, updates: Updates) -> None:
 
     patches.on_import("torch.utils.tensorboard.writer", "TensorBoard scalars", hook_writer)
     patches.on_import("tensorboardX.writer", "TensorBoard scalars", hook_writer)
+    # Below `log`, which `wandb.init` may have bound to `wandb.log` already.
     patches.on_import(
-        "wandb.sdk.wandb_run", "wandb.log", lambda found: patches.around(found.Run, "log", wandb_log)
+        "wandb.sdk.wandb_run", "wandb.log", lambda found: patches.around(found.Run, "_log", wandb_log)
     )
 
 

@@ -30,6 +30,7 @@ class SkipCheck:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._done = False  # it has been reported, or the loop adds up losses before one backward pass
+        self._was_passed_over = False  # a backward pass has not used the suspected graph
         self._batch_began = self._skips = 0
         self._skipped: tuple[range, bool] | None = None
         self._suspicion: _Suspicion | None = None
@@ -37,6 +38,8 @@ class SkipCheck:
 
     def batch_came(self) -> None:
         self._batch_began = graphs.nodes_built()
+        if self._suspicion and self._was_passed_over:
+            self._report(self._suspicion)
 
     def batch_unused(self, in_training: bool, *, can_see_forward: bool) -> None:
         """The next batch is asked for, and no backward pass has followed the last."""
@@ -66,7 +69,8 @@ class SkipCheck:
         if any(node._sequence_nr() in suspicion.nodes for node in graphs.nodes(loss.grad_fn)):
             self._done = True
         elif suspicion.has_loader:
-            self._report(suspicion)
+            # Another backward pass may yet use it before the next batch comes.
+            self._suspicion, self._was_passed_over = suspicion._replace(in_training=True), True
         elif any(map(names_validation, suspicion.holders)):
             self._done = True
             outbox = self._recorder.outbox
@@ -95,9 +99,11 @@ class SkipCheck:
             return  # a loop that frees its graphs is searched ever more rarely
         if holders := graph_holders(nodes, only_scalars=not has_loader):
             step, where = self._recorder.number + 1, _skipping_line(frames.users_line())
+            self._was_passed_over = False
             self._suspicion = _Suspicion(nodes, tuple(holders[:4]), has_loader, in_training, step, where)
 
     def _report(self, suspicion: _Suspicion) -> None:
+        self._suspicion = None
         self._done, outbox = True, self._recorder.outbox
         outbox.post(SkippedBackward(outbox.rank, suspicion.holders, suspicion.step, suspicion.where))
 

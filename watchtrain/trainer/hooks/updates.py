@@ -6,9 +6,10 @@ applies, before any loss scaling. Optimizers that follow the first on the same b
 
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from watchtrain.records import tables
 from watchtrain.records.observations import Objectives
 from watchtrain.trainer.session import Session
 
@@ -41,10 +42,6 @@ class Updates:
         self._script_names: set[str] = set()
         self._logged: dict[str, float] = {}  # for the step under way
         self._mid_step = False
-
-    @property
-    def steps_without_optimizer(self) -> bool:
-        return self._held is None and not self.has_updated
 
     def batch_came(self) -> None:
         if self._offer:
@@ -96,7 +93,7 @@ class Updates:
 
     def script_steps(self, loss: Any, metrics: dict[str, Any]) -> Any:
         """The script ends a step itself. Adds what it left out to `metrics`, and returns the loss."""
-        self._script_names.update(metrics)
+        self._note_script_names(metrics)
         (found, offered), self._offer = self._offer or (None, {}), None
         for name, value in (offered | self._take_logged()).items():
             if name not in self._script_names:
@@ -105,7 +102,7 @@ class Updates:
         return found if loss is None and "loss" not in self._script_names else loss
 
     def script_logs(self, values: Mapping[str, Any]) -> None:
-        self._script_names.update(values)
+        self._note_script_names(values)
         if self._offer and not self._recorder.script_steps:
             self._recorder.metrics.read(values, self._logged.__setitem__)
         else:
@@ -129,9 +126,15 @@ class Updates:
             self._recorder.log(self._take_logged())
 
     def close(self) -> None:
-        if self._held and self.discarded_batches and not self._recorder.script_steps:
+        # What was held is no accumulation if the script ends without ever applying it.
+        is_unused = self.discarded_batches or not self._session.was_cut_short
+        if self._held and is_unused and not self._recorder.script_steps:
             self._release_held()
         self.pause()
+
+    def _note_script_names(self, names: Iterable[str]) -> None:
+        if len(self._script_names) < tables.MAX_METRICS:
+            self._script_names.update(names)
 
     def _hold(self, name: str, value: float) -> None:
         if not (self._mid_step or self._offer):

@@ -41,13 +41,14 @@ class LeakSearch:
         self._recorder = recorder
         self._growth: Growth | None = None
         self._began = self._due = 0.0
-        self._step = self._noted_step = self._nodes = self._most_nodes = 0
+        self._step = self._noted_step = self._noted_epoch = self._nodes = self._most_nodes = 0
 
     def note_update(self) -> None:
         """From the hooks. It tells the largest step's size, where otherwise only the mean is known."""
         nodes, step = graphs.nodes_built(), self._recorder.number
-        self._most_nodes = max(self._most_nodes, (nodes - self._nodes) // max(step - self._noted_step, 1))
-        self._nodes, self._noted_step = nodes, step
+        if self._noted_epoch == self._recorder.epochs:  # what an epoch's end builds is no part of a step
+            self._most_nodes = max(self._most_nodes, (nodes - self._nodes) // max(step - self._noted_step, 1))
+        self._nodes, self._noted_step, self._noted_epoch = nodes, step, self._recorder.epochs
 
     def chore(self, now: float) -> None:
         recorder = self._recorder
@@ -58,9 +59,6 @@ class LeakSearch:
         began, self._step = time.thread_time(), recorder.number
         models = [model for get in self.models if (model := get()) is not None]
         most, self._most_nodes = self._most_nodes, 0
-        most = most and max(
-            most, (graphs.nodes_built() - self._nodes) // max(self._step - self._noted_step, 1)
-        )
         for leak in self._growth.look(sys._getframe(), models, recorder.number, recorder.epochs, most):
             recorder.outbox.post(leak)
         self._due = now + _pause_seconds(now - self._began, time.thread_time() - began)

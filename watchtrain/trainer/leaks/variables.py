@@ -34,6 +34,7 @@ _BUILT_IN: tuple[tuple[type, Kind], ...] = (
     (bytes, "bytes"),
     (bytearray, "bytes"),
 )
+_DESCRIPTORS = types.GetSetDescriptorType, types.MemberDescriptorType
 _BASES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": deque, "set": set, "dict": dict}
 # Library objects in which users keep things of their own.
 _OPEN_CLASSES = frozenset(("Module", "Dataset", "DataLoader", "SimpleNamespace", "Namespace"))
@@ -41,7 +42,15 @@ _TORCH_FIELDS = frozenset(
     ("training", "_parameters", "_non_persistent_buffers_set", "sampler", "batch_sampler")
 )
 
-_kinds: dict[int, tuple[type, Kind]] = {}
+
+class _Type(NamedTuple):
+    cls: type  # kept, so that its id stays its own
+    kind: Kind
+    own_dict: Any  # the built-in descriptor of `__dict__`, if there is one
+    slots: list[tuple[str, Any]]
+
+
+_types: dict[int, _Type] = {}
 
 
 class Variable(NamedTuple):
@@ -52,12 +61,7 @@ class Variable(NamedTuple):
 
 
 def kind_of(value: Any) -> Kind:
-    known = _kinds.get(id(type(value)))
-    if known is None:
-        if len(_kinds) >= _MOST_TYPES:
-            _kinds.clear()
-        known = _kinds[id(type(value))] = type(value), _classify(type(value))
-    return known[1]
+    return _type_of(value).kind
 
 
 def length(value: Any, kind: Kind) -> int:
@@ -81,15 +85,12 @@ def oldest(value: Any, kind: Kind) -> Any:
 
 
 def fields(value: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for owner in type.mro(type(value))[:-1]:
-        members = type.__dict__["__dict__"].__get__(owner)
-        if type(members.get("__dict__")) in (types.GetSetDescriptorType, types.MemberDescriptorType):
-            found |= members["__dict__"].__get__(value)
-        for name, slot in members.items() if "__slots__" in members else ():
-            if type(slot) is types.MemberDescriptorType:
-                with contextlib.suppress(AttributeError):
-                    found[name] = slot.__get__(value)
+    """An object's attributes. Not to be changed: it may be the object's own dict."""
+    _, _, own_dict, slots = _type_of(value)
+    found: dict[str, Any] = own_dict.__get__(value) if own_dict else {}
+    for name, slot in slots:
+        with contextlib.suppress(AttributeError):
+            found = found | {name: slot.__get__(value)}
     return found
 
 
@@ -105,9 +106,13 @@ def walk(top: types.FrameType | None, selves: Iterable[Any] = ()) -> Iterator[Va
     for file, scope in _scopes(top):
         queue += [(name, value, 0, (file,)) for name, value in scope if kind_of(value)]
     queue += [("self", value, 0, ()) for value in selves]
-    seen, deadline = set(), time.thread_time() + MOST_SECONDS
-    while queue:
-        name, value, depth, files = queue.popleft()
+    seen: set[int] = set()
+    deadline = time.thread_time() + MOST_SECONDS
+    later: deque[tuple[str, Any, int, tuple[str, ...]]] = (
+        deque()
+    )  # in modules, classes, functions: one turn in 4
+    while queue or later:
+        name, value, depth, files = (queue if queue and (len(seen) % 4 or not later) else later).popleft()
         if id(value) in seen:
             continue
         seen.add(id(value))
@@ -119,9 +124,10 @@ def walk(top: types.FrameType | None, selves: Iterable[Any] = ()) -> Iterator[Va
         else:
             yield Variable(name, value, kind, files)
         if depth < _MOST_DEPTH:
-            queue += [
+            parts = [
                 (path, part, depth + 1, files) for path, part in _parts(name, value, kind) if kind_of(part)
             ]
+            (later if kind == "code" else queue).extend(parts)
 
 
 def graph_holders(nodes: range, *, only_scalars: bool = False) -> list[str]:
@@ -137,6 +143,33 @@ def graph_holders(nodes: range, *, only_scalars: bool = False) -> list[str]:
     return [name for _, name in sorted(found)]
 
 
+def _type_of(value: Any) -> _Type:
+    cls = type(value)
+    if id(cls) not in _types:
+        if len(_types) >= _MOST_TYPES:
+            _types.clear()
+        bases = [_members(base) for base in _bases(cls)[:-1]]
+        dicts = [members["__dict__"] for members in bases if type(members.get("__dict__")) in _DESCRIPTORS]
+        slots = [
+            (name, slot)
+            for members in bases
+            if "__slots__" in members
+            for name, slot in members.items()
+            if type(slot) is types.MemberDescriptorType
+        ]
+        _types[id(cls)] = _Type(cls, _classify(cls), next(iter(dicts), None), slots)
+    return _types[id(cls)]
+
+
+def _bases(cls: type) -> tuple[type, ...]:
+    bases: tuple[type, ...] = type.__dict__["__mro__"].__get__(cls)
+    return bases
+
+
+def _members(cls: type) -> Any:
+    return type.__dict__["__dict__"].__get__(cls)
+
+
 def _classify(cls: type) -> Kind:
     if cls in (types.ModuleType, types.FunctionType) or issubclass(cls, type):
         return "code"
@@ -145,7 +178,7 @@ def _classify(cls: type) -> Kind:
             return kind
     names = {
         (_module_name(base).partition(".")[0], type.__dict__["__name__"].__get__(base))
-        for base in type.mro(cls)
+        for base in _bases(cls)
     }
     if ("torch", "Parameter") in names:
         return ""
@@ -235,17 +268,14 @@ def _is_short_key(key: Any, entries: int) -> bool:
 
 def _attributes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     own = fields(value)
-    is_module = type(own.get("_modules")) is not type(None) and kind_of(own["_modules"]) == "dict"
-    for field, part in itertools.islice(own.items(), _MOST_ENTRIES):
+    is_module = kind_of(own.get("_modules")) == "dict"
+    for field, part in list(own.items())[:_MOST_ENTRIES]:
         if type(field) is not str or field in _TORCH_FIELDS:
             continue
         if is_module and field in ("_modules", "_buffers"):
             for key, child in list(dict.items(part))[:_MOST_ENTRIES]:
-                if (
-                    field == "_buffers"
-                    or _own_files(child)
-                    or (child is not None and fields(child).get("_modules"))
-                ):
+                # A library's layer holds nothing of the user's, unless it holds other layers.
+                if field == "_buffers" or _own_files(child) or fields(child).get("_modules"):
                     yield f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", child
         elif not (is_module and "_hooks" in field):
             yield f"{name}.{field}", part
@@ -254,7 +284,7 @@ def _attributes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _contents(name: str, value: Any) -> list[tuple[str, Any]]:
     """What a module, a class or a function of the user's keeps between calls."""
     if type(value) is not types.FunctionType:
-        members = vars(value) if type(value) is types.ModuleType else type.__dict__["__dict__"].__get__(value)
+        members = vars(value) if type(value) is types.ModuleType else _members(value)
         kept = [(key, part) for key, part in list(members.items()) if type(key) is str and key[:2] != "__"]
         return [(f"{name}.{key}", part) for key, part in kept[:_MOST_ENTRIES]]
     code, defaults = value.__code__, value.__defaults__ or ()
