@@ -9,6 +9,8 @@ from tests.runs.logs.samples import pairs
 from watchtrain.model import timing
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.errors import RunError
+from watchtrain.runs.logs.entries import Remarks, Unreadable
+from watchtrain.runs.logs.json_logs import DocumentParser
 
 CLEAN = "step,loss,val_loss\n500,2.5,\n1000,1.125,1.5\n1500,0.75,\n"
 SAME = {
@@ -140,3 +142,29 @@ def test_detectron2_times_show_an_input_bound_run(opened):
 def test_nested_objects_give_names_with_slashes(opened):
     run = opened('{"step": 1, "train": {"loss": 2}}\n{"step": 2, "train": {"loss": 1}, "val": {"loss": 3}}\n')
     assert (pairs(run, "train/loss"), pairs(run, "val/loss")) == ([(1, 2), (2, 1)], [(2, 3)])
+
+
+def long_state(note):
+    history = [{"step": step, "loss": 1 / step, "note": note} for step in range(1, 12_001)]
+    return json.dumps({"log_history": history, "max_steps": 20_000, "more": [{"a": 1}, {"b": 2}]})
+
+
+def test_a_long_document_is_read_in_pieces_and_only_when_it_is_whole():
+    data, remarks = long_state("." * 180).encode(), Remarks()
+    for cut, steps in ((len(data) - 9, []), (len(data), list(range(1, 12_001)))):
+        parser = DocumentParser(remarks, "state")
+        for start in range(0, cut, 300_000):
+            assert not len(parser.feed(data[start : min(start + 300_000, cut)]).steps)
+        assert parser.pause().steps.tolist() == steps
+    assert remarks.total_steps == 20_000
+
+
+def test_text_that_looks_like_the_gap_between_entries_is_not_cut():
+    parser = DocumentParser(Remarks(), "state")
+    parser.feed(long_state("},{" * 60).encode())
+    assert parser.pause().steps.tolist() == list(range(1, 12_001))
+
+
+def test_a_large_document_of_another_kind_is_refused_before_it_is_decoded():
+    with pytest.raises(Unreadable, match="not a valid JSON list of log entries"):
+        DocumentParser(Remarks(), "other").feed(b"[" + b"[]," * 3_000_000)

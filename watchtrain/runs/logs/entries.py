@@ -12,6 +12,7 @@ from watchtrain.records.decoder import Floats
 
 MAX_LINE_BYTES = 2**20
 MAX_DOCUMENT_BYTES = 2**27
+MAX_UNLISTED_BYTES = 2**23  # of a document, apart from its list of entries
 MAX_NESTING = 16
 MAX_VALUES = 50_000_000
 MAX_FILES = 1000

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -13,7 +14,9 @@ from watchtrain.records import tables
 from watchtrain.runs.logs.delimited import NOT_A_LOG
 from watchtrain.runs.logs.entries import (
     MAX_DOCUMENT_BYTES,
+    MAX_LINE_BYTES,
     MAX_NESTING,
+    MAX_UNLISTED_BYTES,
     NO_ENTRIES,
     Entries,
     Remarks,
@@ -26,6 +29,9 @@ from watchtrain.runs.logs.sheets import Interpreter, Sheet, is_about_training
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
 _OBJECTS_AT_ONCE = 20_000
 _MOST_LINES_BEFORE_METRICS = 100
+_LIST_OPENING = re.compile(rb'\A(\xef\xbb\xbf)?\s*\[|"log_history"\s*:\s*\[')
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
+_CUT_BYTES, _MOST_CUTS = 2**18, 4
 _decoder = msgspec.json.Decoder()
 
 
@@ -74,35 +80,43 @@ class JsonLinesParser(LineParser):
 
 
 class DocumentParser:
-    """A list of entries, one under `log_history`, or Keras's list for each metric."""
+    """A list of entries, one under `log_history`, or Keras's list for each metric.
+
+    Decoded JSON can take thirty times its size. So entries are cut out of their list as they arrive, and
+    only the document that is left is decoded whole.
+    """
 
     def __init__(self, remarks: Remarks, title: str) -> None:
         self._remarks = remarks
         self._interpreter = Interpreter(remarks, title)
         self._data = bytearray()
+        self._bytes_fed = 0
+        self._pieces: list[Entries] = []  # held back until the document proves whole
 
     def feed(self, data: bytes) -> Entries:
         self._data += data
-        if len(self._data) > MAX_DOCUMENT_BYTES:
+        self._bytes_fed += len(data)
+        if self._bytes_fed > MAX_DOCUMENT_BYTES:
             raise Unreadable(f"is over the limit of {MAX_DOCUMENT_BYTES:,} bytes for a JSON document")
+        if len(self._data) > MAX_LINE_BYTES:
+            self._cut_out_entries()
+        if len(self._data) > MAX_UNLISTED_BYTES:
+            raise Unreadable(
+                f"has over {MAX_UNLISTED_BYTES:,} bytes that are not a valid JSON list of log entries, "
+                "which is the limit"
+            )
         return NO_ENTRIES
 
     def pause(self) -> Entries:
         document = _decoded(self._data.decode("utf-8-sig", "replace"))
         self._remarks.cut_short = document is None and bool(self._data.strip())
-        if document is None:
-            return NO_ENTRIES
-        self._data.clear()
-        history = _history(document)
-        if history is None:
-            raise Unreadable(NOT_A_LOG)
-        pieces: list[Entries] = []
-        while items := list(islice(history, _OBJECTS_AT_ONCE)):
-            objects = [item for item in items if type(item) is dict]
-            sheet = _sheet(objects)
-            if not pieces and not is_about_training(sheet):
+        pieces, self._data = self._pieces, bytearray()
+        if document is not None:
+            history = _history(document)
+            if history is None:
                 raise Unreadable(NOT_A_LOG)
-            pieces.append(self._interpreter.entries(len(objects), sheet))
+            self._take(history)
+        self._pieces = []
         if (
             isinstance(document, dict)
             and type(total := document.get("max_steps")) is int
@@ -110,7 +124,28 @@ class DocumentParser:
         ):
             self._remarks.total_steps = total
             self._remarks.finished = document.get("global_step") == total
-        return joined(pieces)
+        return NO_ENTRIES if document is None else joined(pieces)
+
+    def _cut_out_entries(self) -> None:
+        data = self._data
+        if opening := _LIST_OPENING.search(data):
+            start = opening.end()
+            # A cut inside an entry, or after the list's end, leaves no valid list: try the one before.
+            gaps = [gap.span() for gap in _BETWEEN_OBJECTS.finditer(data, max(start, len(data) - _CUT_BYTES))]
+            for end, following in reversed(gaps[-_MOST_CUTS:]):
+                items = _decoded(f"[{data[start : end + 1].decode('utf-8', 'replace')}]")
+                if items is not None:
+                    del data[start : following - 1]
+                    self._take(iter(items))
+                    return
+
+    def _take(self, history: Iterator[Any]) -> None:
+        while items := list(islice(history, _OBJECTS_AT_ONCE)):
+            objects = [item for item in items if type(item) is dict and item]
+            sheet = _sheet(objects)
+            if not self._pieces and not is_about_training(sheet):
+                raise Unreadable(NOT_A_LOG)
+            self._pieces.append(self._interpreter.entries(len(objects), sheet))
 
 
 def _decoded(text: str) -> Any:
