@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from watchtrain.charts.buckets import LARGEST, downsample, smoothed
+from watchtrain.charts.buckets import LARGEST, downsample, downsample_parts, smoothed
 
 
 @given(st.lists(st.floats(), max_size=200), st.integers(2, 40))
@@ -45,3 +45,15 @@ def test_smoothing_removes_noise_and_does_not_lag():
     x = np.arange(200.0)
     buckets = downsample(x, x + np.where(x % 2, 5, -5), 0, 199, 200)
     assert smoothed(buckets, 4)[20:-20] == pytest.approx(x[20:-20], abs=0.05)
+
+
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_parts_give_what_their_joined_copy_gives(count):
+    x = np.concatenate([np.arange(130.0) + 100 * part for part in range(count)])
+    y = np.random.default_rng(0).normal(size=len(x))
+    y[50] = np.nan
+    parts = [slice(130 * part, 130 * part + 100) for part in range(count)]
+    kept = np.r_[tuple(parts)]
+    found = downsample_parts(x, y, parts, 0, 100 * count, 17)
+    for column, expected in zip(found, downsample(x[kept], y[kept], 0, 100 * count, 17), strict=True):
+        np.testing.assert_allclose(column, expected)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from watchtrain.charts import units
 from watchtrain.charts.grid import INK_SHIFT, text_of
 from watchtrain.charts.inks import pale, series_ink
-from watchtrain.charts.plot import Line, Picture, plot
+from watchtrain.charts.plot import Line, Picture, extends, plot
 
 INK = series_ink(0)
 
@@ -91,3 +91,23 @@ def test_any_values_can_be_drawn(values, log, smoothing, height):
     assert (result.scale is not None) == any(
         np.isfinite(value) and (value > 0 or not log) for value in values
     )
+
+
+def test_a_marked_line_runs_behind_the_other_and_shows_by_its_markers():
+    x = np.arange(100.0)
+    lines = [Line(x, x, INK), Line(x[::33], x[::33], series_ink(1), marker="●")]
+    result = plot(lines, Picture(57, 10, 0, 99))
+    field = result.cells[:, result.gutter :].ravel()
+    inks = field >> INK_SHIFT
+    assert text_of(field[inks == series_ink(1)]).count("●") == 4
+    assert (inks == INK).sum() >= 45
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"), [([1.5], False), ([1.5] * 300, True), ([1.5, 9], True), ([np.nan], True)]
+)
+def test_new_samples_extend_a_picture_when_they_would_show(new, expected):
+    values = np.tile([1.0, 2.0], 2500)
+    grown = np.append(values, new)
+    line = Line(np.arange(len(grown), dtype=float), grown, INK)
+    assert extends(drawn(values, end=12_000), line, len(values), 0, 12_000) == expected

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.processes import until
+from tests.tui import scenes
 from watchtrain.tui.dashboard import Dashboard
 from watchtrain.tui.pages.page import Mouse
 from watchtrain.tui.session import Session
@@ -40,7 +41,7 @@ class Viewer:
         return next((line.index(text), y) for y, line in enumerate(self.look().splitlines()) if text in line)
 
     def wait_for(self, text):
-        return until(lambda: screen if text in (screen := self.look()) else None, 30, 0.01)
+        return until(lambda: screen if text in (screen := self.look()) else None, every=0.01)
 
     def window(self):
         return self.session.viewport.window(self.session.viewport.axis)
@@ -52,7 +53,9 @@ def view(runs_folder):
     viewers = []
 
     def view(*runs, size=(160, 48)):
-        references = [run if isinstance(run, str | None) else str(run.save(runs_folder)) for run in runs]
+        references = [
+            run if isinstance(run, str | None) else str(scenes.saved(run, runs_folder)) for run in runs
+        ]
         viewers.append(Viewer(references, size))
         return viewers[-1]
 

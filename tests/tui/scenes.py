@@ -1,5 +1,8 @@
 """Made-up runs for the dashboard to show."""
 
+import os
+import time
+
 import numpy as np
 
 from tests.support.streams import FakeHost
@@ -23,6 +26,13 @@ SOURCE = Excerpt(
         "        return self.transform(image)",
     ),
 )
+
+
+def saved(fake, runs):
+    """A made-up run counts as live by its file's age, so that is put off: a loaded machine takes its time."""
+    folder = fake.save(runs)
+    os.utime(folder / f"{fake.stream}.wt", (time.time() + 3600,) * 2)
+    return folder
 
 
 def empty(name="empty", **opening):

@@ -9,7 +9,7 @@ from watchtrain.tui.source import Source
 
 
 def pilot_through(fake, runs_folder, script):
-    source = Source(str(fake.save(runs_folder)))
+    source = Source(str(scenes.saved(fake, runs_folder)))
     until(lambda: source.loaded, every=0.01)
     app = DashboardApp([source])
 

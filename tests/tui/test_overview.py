@@ -1,4 +1,5 @@
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -153,3 +154,22 @@ def test_users_text_stays_text(view):
     fake.steps(5, loss=1.0, **{"[b]\x1b]0;title\x07": np.arange(5)})
     screen = view(fake).look()
     assert not missing(screen, r"[red]\x1b[2Jx", r"[b]\x1b]0;title\x07")
+
+
+def test_marks_never_take_the_place_of_tick_labels(view):
+    lines = view(scenes.sick(), size=(80, 24)).look().splitlines()
+    marks, labels = next(pair for pair in pairwise(lines) if "╰" in pair[1])
+    assert marks.count("▲") == 4 and labels.count(" 0 ") == labels.count(" 2k ") == labels.count(" 4k ") == 2
+
+
+@pytest.mark.parametrize("width", [60, 80, 100])
+def test_a_finding_that_is_cut_short_keeps_its_place_in_the_code(view, width):
+    line = view(scenes.sick(), size=(width, 24)).press("2").splitlines()[2]
+    assert "INPUT-BOUND  61% of the time" in line and line.rstrip().endswith("train.py:31")
+
+
+def test_a_run_that_has_ended_gets_no_forecast(view):
+    fake = scenes.sick()
+    fake.end()
+    viewer = view(fake)
+    assert "full in ~" not in viewer.look() and " 10m " not in viewer.look()

@@ -1,9 +1,12 @@
 """The real command in a real terminal."""
 
 import contextlib
+import operator
 import re
 import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -46,21 +49,52 @@ def test_a_real_loop_is_waited_for_followed_and_seen_to_die(lab):
         terminal.wait_for("status 0")
 
 
+def wait_until_alike(terminal, viewer):
+    """Both are looked at anew each time, as time alone can change a screen. The top row has an age."""
+
+    def screens():
+        return [
+            [line.rstrip() for line in screen.splitlines()[1:]]
+            for screen in (terminal.screen(), viewer.look())
+        ]
+
+    try:
+        until(lambda: operator.eq(*screens()), every=0.02)
+    except AssertionError:
+        shown, meant = screens()
+        assert shown == meant
+
+
 def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view):
-    fake = scenes.dead("損失-run")
-    viewer = view(fake, size=(100, 30))
+    viewer = view(scenes.dead("損失-run"), size=(100, 30))
     with attach(lab, size=(100, 30)) as terminal:
-        terminal.wait_for("CRASH")
-        for key, name in zip(
-            ["2", "5", "3", "1", "Left", "+", "+", "Enter"],
-            ["2", "5", "3", "1", "left", "+", "+", "enter"],
-            strict=True,
-        ):
+        wait_until_alike(terminal, viewer)
+        for key in ("2", "5", "3", "1", "Left", "+", "+", "Enter"):
             terminal.press(key)
-            meant = [line.rstrip() for line in viewer.press(name).splitlines()[1:]]
-            until(lambda: [line.rstrip() for line in terminal.screen().splitlines()[1:]] == meant)  # noqa: B023
-        terminal.resize(160, 48)
-        assert until(lambda: "q quit" in "".join(terminal.screen().splitlines()[47:]))
+            viewer.press(key.lower())
+            wait_until_alike(terminal, viewer)
+        viewer.size = 160, 48
+        terminal.resize(*viewer.size)
+        wait_until_alike(terminal, viewer)
+        Path(terminal.ask("pane_tty")).write_text("\x1b[9;9Hstray output")
+        terminal.wait_for("stray output")
+        terminal.press("C-l")
+        wait_until_alike(terminal, viewer)
+
+
+def test_it_works_on_a_textual_whose_internals_have_changed(lab):
+    scenes.saved(scenes.sick(epochs=1), lab.runs)
+    source = """
+        import runpy, textual._xterm_parser, textual.drivers.linux_driver
+        del textual._xterm_parser.XTermParser
+        runpy.run_module("watchtrain", run_name="__main__")
+        """
+    with Terminal([sys.executable, lab.write(source), "attach"], lab.env) as terminal:
+        terminal.wait_for("INPUT-BOUND")
+        terminal.press("3")
+        terminal.wait_for("Evidence")
+        terminal.press("Escape")
+        terminal.wait_for("GPU use")
 
 
 @pytest.mark.parametrize(
@@ -73,7 +107,7 @@ def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view)
     ],
 )
 def test_colours_suit_the_terminal(lab, options, present, absent):
-    scenes.sick(epochs=1).save(lab.runs)
+    scenes.saved(scenes.sick(epochs=1), lab.runs)
     with attach(lab, **options) as terminal:
         terminal.wait_for("● running", "▲ INPUT-BOUND")
         terminal.press("Left")
@@ -83,13 +117,14 @@ def test_colours_suit_the_terminal(lab, options, present, absent):
 
 
 def test_there_are_fallbacks_without_braille(lab):
-    scenes.sick(epochs=1).save(lab.runs)
+    scenes.saved(scenes.sick(epochs=1), lab.runs)
     with attach(lab, "--glyphs", "blocks") as terminal:
         screen = terminal.wait_for("INPUT-BOUND", "▄")
         assert not BRAILLE.search(screen)
         terminal.press("b")
-        screen = terminal.wait_for("! INPUT-BOUND")
-        assert screen.isascii() and screen.count("?") == 1
+        terminal.wait_for("! INPUT-BOUND")
+        until(lambda: terminal.screen().isascii())  # a frame may arrive in pieces
+        assert terminal.screen().count("?") == 1
 
 
 def test_a_run_of_a_newer_format_is_refused_in_words(lab):
@@ -101,7 +136,7 @@ def test_a_run_of_a_newer_format_is_refused_in_words(lab):
 
 
 def test_it_can_be_suspended_and_leaves_the_terminal_in_order_when_terminated(lab):
-    scenes.sick(epochs=1).save(lab.runs)
+    scenes.saved(scenes.sick(epochs=1), lab.runs)
     with Terminal(["bash", "--norc"], lab.env | {"PS1": "prompt> ", "HISTFILE": ""}) as terminal:
         terminal.press(shlex.join([*WATCHTRAIN, "attach"]), "Enter")
         terminal.wait_for("INPUT-BOUND")
@@ -122,7 +157,7 @@ def test_it_ends_with_its_terminal_even_if_hangups_are_ignored(lab):
         terminal.wait_for("Waiting for a run")
         viewer = psutil.Process(int(terminal.ask("pane_pid")))
     try:
-        until(lambda: not viewer.is_running() or viewer.status() == psutil.STATUS_ZOMBIE, 20)
+        until(lambda: not viewer.is_running() or viewer.status() == psutil.STATUS_ZOMBIE)
     finally:
         with contextlib.suppress(psutil.Error):
             viewer.kill()
@@ -134,6 +169,10 @@ def test_without_a_terminal_it_prints_lines(lab):
     fake.save(lab.runs)
     printed = lab.cli("attach").stdout
     assert "finished" in printed and "\x1b" not in printed
+
+
+def wait_for_prompt(terminal, tries):
+    until(lambda: len(re.findall(r"logging in to locked\s+Enter passphrase", terminal.screen())) == tries)
 
 
 @pytest.mark.skipif(bool(sshd.MISSING), reason=str(sshd.MISSING))
@@ -149,6 +188,16 @@ def test_a_run_on_another_host_survives_a_dropped_link(lab, monkeypatch):
             terminal.wait_for("passphrase")
             terminal.press(sshd.PASSPHRASE, "Enter")
             terminal.wait_for("step 501/")
+            server.drop_links()
+            terminal.wait_for("press c to log in again")
+            terminal.press("c")
+            wait_for_prompt(terminal, 1)
+            terminal.press("C-c")
+            terminal.wait_for("step 501/", "press c to log in again")
+            terminal.press("c")
+            wait_for_prompt(terminal, 2)
+            terminal.press(sshd.PASSPHRASE, "Enter")
+            until(lambda: "step 501/" in (screen := terminal.screen()) and "dropped" not in screen)
             terminal.press("8")
             terminal.wait_for("crashed")
             terminal.press("End", "Enter")

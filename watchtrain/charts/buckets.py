@@ -1,5 +1,6 @@
 """Any number of samples, reduced to one bucket for each column of dots. Spikes and gaps survive."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ Indices = NDArray[np.intp]
 
 # Differences of anything larger would overflow.
 LARGEST = 1e300
+# With more parts than this, copying them into one costs less than a pass for each.
+_MOST_PASSES = 16
 
 
 class Buckets(NamedTuple):
@@ -50,6 +53,30 @@ def downsample(x: Floats, y: Floats, start: float, end: float, width: int) -> Bu
     if 0 < stop < len(x) and bounds[-2] == stop:
         buckets = _with_edge(buckets, len(buckets.columns), width - 1, _between(x, y, stop, end))
     return buckets
+
+
+def downsample_parts(
+    x: Floats, y: Floats, parts: Sequence[slice], start: float, end: float, width: int
+) -> Buckets:
+    """As `downsample` does for the parts laid end to end, without a copy of a long line."""
+    if not 1 < len(parts) <= _MOST_PASSES:
+        x, y = (
+            one[parts[0]] if len(parts) == 1 else np.concatenate([one[part] for part in parts])
+            for one in (x, y)
+        )
+        return downsample(x, y, start, end, width)
+    passes = [downsample(x[part], y[part], start, end, width) for part in parts]
+    columns, lows, highs, means, counts, non_finite = map(np.concatenate, zip(*passes, strict=True))
+    columns, starts, owners = np.unique(columns, return_index=True, return_inverse=True)
+    weights = counts.clip(1) / np.add.reduceat(counts.clip(1), starts)[owners]
+    return Buckets(
+        columns,
+        np.minimum.reduceat(lows, starts),
+        np.maximum.reduceat(highs, starts),
+        np.add.reduceat(means * weights, starts),
+        np.add.reduceat(counts, starts),
+        np.unique(non_finite),
+    )
 
 
 def smoothed(buckets: Buckets, radius: float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from watchtrain.charts import raster
 from watchtrain.charts.bounds import value_bounds
-from watchtrain.charts.buckets import Buckets, Indices, downsample, smoothed
+from watchtrain.charts.buckets import Buckets, Indices, downsample_parts, smoothed
 from watchtrain.charts.grid import BLANK, Cells, Grid, Rect, cell
 from watchtrain.charts.inks import Ink, pale
 from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN, Scale, linear_scale, log_scale
@@ -19,6 +19,8 @@ NanMeaning = Literal["value", "unknown", "absent"]
 
 _GUTTER_COLUMNS = 7  # the same for most charts, so that their crosshairs line up
 _COLUMNS_FOR_A_POINT = 5
+_COLUMNS_BETWEEN_MARKERS = 5
+_RECENT_SAMPLES = 256
 _ROOM_TO_GROW = 0.15
 
 
@@ -27,8 +29,9 @@ class Line(NamedTuple):
     y: Floats
     ink: int
     origin: float = 0.0  # the x that the axis calls zero
-    filled: bool = False
     nan: NanMeaning = "value"
+    marker: str = ""  # drawn on some of its samples; the line itself then runs behind the others
+    parts: Sequence[slice] = (slice(None),)  # the stretches to draw, along which x never falls
 
 
 class Picture(NamedTuple):
@@ -77,6 +80,19 @@ def plot(lines: Sequence[Line], picture: Picture, earlier: Scale | None = None) 
     return Plot(grid.cells, gutter, scale)
 
 
+def extends(drawn: Plot, line: Line, count: int, start: float, end: float) -> bool:
+    """Whether the samples after the first `count` reach another cell, or stand out from those before."""
+    new, recent = line.y[count:], line.y[max(count - _RECENT_SAMPLES, 0) : count]
+    if not len(new) or drawn.scale is None:
+        return True
+    width = drawn.cells.shape[1] - drawn.gutter
+    was, now = column_of(line.x[[count - 1, -1]] - line.origin, start, end, width).tolist()
+    low, high, lowest, highest = drawn.scale.dots(
+        np.array([recent.min(), recent.max(), new.min(), new.max()])
+    )
+    return bool(was != now or not (np.isnan(low) or low - 1 < lowest <= highest < high + 1))
+
+
 def column_of(x: Floats | float, start: float, end: float, width: int) -> Indices:
     """The cell in which each `x` is drawn, on a field that is `width` cells wide."""
     dots = np.floor((x - start) / (end - start) * (width * DOTS_ACROSS - 1) + 0.5)
@@ -86,7 +102,10 @@ def column_of(x: Floats | float, start: float, end: float, width: int) -> Indice
 def _buckets(lines: Sequence[Line], picture: Picture, gutter: int) -> list[Buckets]:
     dots = (picture.width - gutter) * DOTS_ACROSS
     return [
-        downsample(x, y, picture.start + origin, picture.end + origin, dots) for x, y, _, origin, *_ in lines
+        downsample_parts(
+            line.x, line.y, line.parts, picture.start + line.origin, picture.end + line.origin, dots
+        )
+        for line in lines
     ]
 
 
@@ -111,28 +130,37 @@ def _draw_lines(
     cells: Cells, lines: Sequence[Line], buckets: list[Buckets], picture: Picture, scale: Scale
 ) -> None:
     radius = picture.smoothing * cells.shape[1] * DOTS_ACROSS
-    fills, bands, fronts = [], [], []
+    bands, behind, fronts, markers = [], [], [], []
     for line, part in zip(lines, buckets, strict=True):
         gaps = part.non_finite[:0] if line.nan == "absent" else part.non_finite
-        heights = scale.dots(smoothed(part, radius))
-        if line.filled:
-            fills.append((raster.joined(part.columns, np.zeros(len(heights)), heights, gaps), pale(line.ink)))
+        heights, sampled = scale.dots(smoothed(part, radius)), part.counts > 0
         if radius or (part.counts > 1).any():
             band = raster.joined(part.columns, scale.dots(part.lows), scale.dots(part.highs), gaps)
             bands.append((band, pale(line.ink)))
-        fronts.append((raster.joined(part.columns, heights, heights, gaps), line.ink))
+        stroke = raster.joined(part.columns, heights, heights, gaps), line.ink
+        if line.marker:
+            behind.append(stroke)
+            markers.append((line, part.columns[sampled], heights[sampled]))
+            continue
+        fronts.append(stroke)
         if part.counts.sum() * _COLUMNS_FOR_A_POINT <= cells.shape[1] and line.nan != "unknown":
-            # So few samples that each is drawn as a knot of four dots.
-            columns, heights = (
-                part.columns[part.counts > 0],
-                scale.dots(part.means[part.counts > 0]).repeat(2),
-            )
-            knots = raster.Strokes(np.stack([columns, columns ^ 1], 1).ravel(), heights - 0.5, heights + 0.5)
-            fronts.append((knots, line.ink))
-    raster.paint(cells, fills, raster.SPARSE)
+            fronts.append((raster.knots(part.columns[sampled], scale.dots(part.means[sampled])), line.ink))
     for layer in reversed(bands):
         raster.paint(cells, [layer])
+    raster.paint(cells, behind)
     raster.paint(cells, fronts)
+    for line, columns, heights in markers:
+        _draw_markers(cells, columns // DOTS_ACROSS, heights, cell(line.marker, line.ink))
+
+
+def _draw_markers(cells: Cells, columns: Indices, heights: Floats, marker: int) -> None:
+    """Spaced from the left, so that they stay in place as the line grows. The newest sample has one."""
+    last_in_cell = np.diff(columns, append=-1) != 0
+    columns, heights = columns[last_in_cell], heights[last_in_cell]
+    rows, free = len(cells) - 1 - np.rint(heights).astype(np.intp) // DOTS_DOWN, 0
+    for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
+        if (column >= free or column == columns[-1]) and 0 <= row < len(cells):
+            cells[row, column], free = marker, column + _COLUMNS_BETWEEN_MARKERS
 
 
 def _draw_limit(grid: Grid, field: Rect, picture: Picture, scale: Scale) -> None:

@@ -13,7 +13,7 @@ from watchtrain.records.decoder import Floats
 BRAILLE = 0x2800
 DOT_BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # left and right, from the bottom up
 
-SPARSE = DOT_BITS[0][1] | DOT_BITS[1][3]
+_CELLS_PER_TURN = 3
 
 # For each side of a cell, the bits of its lowest 0 to 4 dots.
 _LOWEST = np.array([np.cumsum([0, *side]) for side in DOT_BITS], np.uint32)
@@ -45,6 +45,13 @@ def joined(columns: Indices, bottoms: Floats, tops: Floats, gaps: Indices) -> St
     return Strokes(every[drawn], lows[drawn], highs[drawn])
 
 
+def knots(columns: Indices, heights: Floats) -> Strokes:
+    """Four dots for each sample."""
+    return Strokes(
+        np.stack([columns, columns ^ 1], 1).ravel(), heights.repeat(2) - 0.5, heights.repeat(2) + 0.5
+    )
+
+
 def dots(strokes: Strokes, rows: int, width: int) -> Cells:
     """The braille bits of each cell."""
     bounds = np.zeros((2, width * DOTS_ACROSS), np.intp)
@@ -56,17 +63,18 @@ def dots(strokes: Strokes, rows: int, width: int) -> Cells:
     return np.asarray((left[1] & ~left[0]) | (right[1] & ~right[0]), np.uint32)
 
 
-def paint(cells: Cells, layers: Iterable[tuple[Strokes, int]], pattern: int = 0xFF) -> None:
-    """Strokes, each with its ink, in place of what the cells held. Only the dots of `pattern` are set.
+def paint(cells: Cells, layers: Iterable[tuple[Strokes, int]]) -> None:
+    """Strokes, each with its ink, in place of what the cells held.
 
     A cell has one colour. Where strokes meet, all keep their dots, and take turns to give the colour,
     so that a line which runs along another does not hide it.
     """
     together = np.zeros(cells.shape, np.uint32)
     inks, met = together.copy(), np.zeros(cells.shape, np.intp)
+    turns = np.arange(cells.shape[1]) // _CELLS_PER_TURN
     for strokes, ink in layers:
-        bits = dots(strokes, *cells.shape) & np.uint32(pattern)
+        bits = dots(strokes, *cells.shape)
         met += bits > 0
-        inks[(bits > 0) & (np.arange(cells.shape[1]) % met.clip(1) == 0)] = ink << INK_SHIFT
+        inks[(bits > 0) & (turns % met.clip(1) == 0)] = ink << INK_SHIFT
         together |= bits
     np.copyto(cells, together | inks | np.uint32(BRAILLE), where=together > 0)

@@ -102,15 +102,22 @@ class History:
 
     def lineage(self, metric: str) -> Curve:
         """The curve without the steps that a resume did again, so that its steps never go backward."""
-        curve = self.curve(metric)
+        curve, parts = self.curve(metric), self.lineage_parts(metric)
+        if len(parts) == 1:
+            return Curve(*(column[parts[0]] for column in curve))
+        return Curve(*(np.concatenate([column[part] for part in parts]) for column in curve))
+
+    def lineage_parts(self, metric: str) -> list[slice]:
+        """Where the lineage lies in the curve, for callers that can do without a copy. Never empty."""
         if not self.rewinds:
-            return curve
-        times, steps = np.array(self.rewinds).T
+            return [slice(None)]
+        curve, (times, steps) = self.curve(metric), np.array(self.rewinds).T
         ceilings = np.append(np.minimum.accumulate(steps[::-1])[::-1], np.inf)
-        lengths = np.diff(curve.times.searchsorted(times), prepend=0, append=len(curve.times))
-        kept = curve.steps < np.repeat(ceilings, lengths)
+        passes = np.split(curve.steps, curve.times.searchsorted(times))
+        kept = np.concatenate([numbers < ceiling for numbers, ceiling in zip(passes, ceilings, strict=True)])
         kept[1:] &= curve.steps[1:] > 0  # values logged before a resumed run's first step
-        return Curve(*(column[kept] for column in curve))
+        edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).tolist()
+        return list(map(slice, edges[::2], edges[1::2])) or [slice(0)]
 
     def add(self, blocks: list[Rows]) -> None:
         """Take step and value rows that arrived together."""

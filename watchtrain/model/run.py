@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from watchtrain.model.history import EMPTY_CURVE, Curve
+from watchtrain.model.history import Curve, History
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.states import combined_state
@@ -111,13 +111,16 @@ class Run:
         return list({name: None for _, rank in sorted(self.ranks.items()) for name in rank.history.metrics})
 
     def curve(self, metric: str, *, lineage: bool = False) -> Curve:
-        """A metric as the lowest rank that has it logged it. See `History.curve` and `History.lineage`."""
+        """See `History.curve` and `History.lineage`."""
+        history = self.history_of(metric)
+        return history.lineage(metric) if lineage else history.curve(metric)
+
+    def history_of(self, metric: str) -> History:
+        """That of the lowest rank that logged the metric; an empty one if none did."""
         holder = self.lead
         if holder and metric not in holder.history and metric not in tables.STEP_COLUMNS:
             holder = next((rank for _, rank in sorted(self.ranks.items()) if metric in rank.history), None)
-        if holder is None:
-            return EMPTY_CURVE
-        return holder.history.lineage(metric) if lineage else holder.history.curve(metric)
+        return holder.history if holder else History()
 
     def feed(self, stream: str, data: bytes) -> None:
         """Take a stream's next bytes. Feed earlier attempts' streams first."""

@@ -10,10 +10,14 @@ from typing import ClassVar, get_args
 from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.driver import Driver
 
+from watchtrain.model.words import printable
+from watchtrain.runs.errors import RunError
+from watchtrain.runs.sources import list_runs
 from watchtrain.tui.canvas import Canvas
 from watchtrain.tui.dashboard import Dashboard
-from watchtrain.tui.driver import PromptDriver
+from watchtrain.tui.driver import prompt_driver
 from watchtrain.tui.glyphs import Glyphs, restricted
 from watchtrain.tui.pages.page import Mouse
 from watchtrain.tui.palettes import Palette
@@ -36,7 +40,7 @@ class DashboardApp(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process")]
 
     def __init__(self, sources: list[Source], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
-        super().__init__(driver_class=PromptDriver, ansi_color=True)
+        super().__init__(ansi_color=True)
         self._light, self._glyphs = light, glyphs
         self._canvas = Canvas()
         self._events: asyncio.AbstractEventLoop | None = None
@@ -46,6 +50,11 @@ class DashboardApp(App[None]):
         self._dragged_from: int | None = None
         self._session = Session(sources, self._on_news)
         self._dashboard = Dashboard(self._session)
+
+    def get_driver_class(self) -> type[Driver]:
+        return prompt_driver(
+            super().get_driver_class(), lambda driver: setattr(self._canvas, "driver", driver)
+        )
 
     def compose(self) -> ComposeResult:
         yield self._canvas
@@ -64,6 +73,7 @@ class DashboardApp(App[None]):
         self._session.watch([])
 
     def on_resize(self, event: events.Resize) -> None:
+        self._canvas.refresh()  # a terminal that shrank and grew back has lost cells, at the same size
         self._draw_by(0)
 
     def on_key(self, event: events.Key) -> None:
@@ -108,6 +118,25 @@ class DashboardApp(App[None]):
             kinds = get_args(Glyphs)
             self._glyphs = kinds[(kinds.index(self._glyphs) + 1) % len(kinds)]
             self._session.say(f"Drawing with {self._glyphs}")
+        elif action == "repaint":
+            self._canvas.refresh()
+        elif action == "log_in":
+            self._log_in()
+
+    def _log_in(self) -> None:
+        """ssh may ask for a password only on this thread, and needs the terminal for it."""
+        if not self._session.remote_hosts:
+            self._session.say("No run here is on another host")
+            return
+        with self.suspend():
+            usual = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C at the prompt ends only ssh
+            for host in self._session.remote_hosts:
+                print(f"watchtrain: logging in to {printable(host)}", flush=True)
+                try:
+                    list_runs(host)
+                except RunError as error:
+                    self._session.say(str(error))
+            signal.signal(signal.SIGINT, usual)
 
     @property
     def _palette(self) -> Palette:
@@ -136,7 +165,8 @@ class DashboardApp(App[None]):
         if self._timer:
             self._timer.cancel()
         self._timer, started, used = None, self._events.time(), time.thread_time()
-        busy = self._session.viewport.link_is_busy = self._remote_login and started < self._link_free_at
+        busy = self._remote_login and started < self._link_free_at
+        self._session.viewport.link = "busy" if busy else "free" if self._remote_login else None
         with RUNS_LOCK:
             grid = self._dashboard.draw(*self.size)
         sent = self._canvas.show(restricted(grid.cells, self._glyphs), self._palette)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from rich.segment import Segment
+from textual.driver import Driver
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -21,6 +22,7 @@ class Canvas(Widget):
 
     def __init__(self) -> None:
         super().__init__()
+        self.driver: Driver | None = None  # without one, Textual paints every change
         self._cells = Grid(0, 0).cells
         self._palette: Palette = "none"
 
@@ -28,11 +30,10 @@ class Canvas(Widget):
         """Returns the bytes that were sent as changes."""
         old, same_palette = self._cells, palette == self._palette
         self._cells, self._palette = cells, palette
-        driver = self.app._driver
-        if old.shape != cells.shape or not same_palette or driver is None:
+        if old.shape != cells.shape or not same_palette or self.driver is None:
             self.refresh()
         elif changes := patch(old, cells, palette):
-            driver.write(changes)
+            self.driver.write(changes)
             return len(changes.encode())
         return 0
 

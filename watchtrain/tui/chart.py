@@ -8,9 +8,9 @@ import numpy as np
 
 from watchtrain.charts import scales
 from watchtrain.charts.buckets import Indices
-from watchtrain.charts.grid import BLANK, Cells, Grid, Rect, Span, cell, width_of
+from watchtrain.charts.grid import BLANK, INK_SHIFT, Cells, Grid, Rect, Span, cell, width_of
 from watchtrain.charts.inks import Ink, Paper
-from watchtrain.charts.plot import Picture, Plot, column_of, plot
+from watchtrain.charts.plot import Picture, Plot, column_of, extends, plot
 from watchtrain.tui import legend
 from watchtrain.tui.panel import Panel
 from watchtrain.tui.prose import wrapped
@@ -19,11 +19,13 @@ from watchtrain.tui.viewport import Viewport, Window
 
 SMALLEST = Rect(0, 0, 18, 4)
 
-# Figures follow every step. A picture is drawn anew less often, and for at most this share of the time.
+# Figures follow every step, and so does a picture that the step would extend. Otherwise, and over a link,
+# pictures are drawn anew less often. Either way they take at most a share of the time.
 _REDRAW_SECONDS = 0.45
 _HELD_REDRAW_SECONDS = 5.0
-_REDRAW_SHARE = 0.005
-_ROWS_FOR_MARKS = 12  # a chart this high has a row for its marks
+_REDRAW_SHARE, _EXTENDING_SHARE = 0.005, 0.02
+_COLUMNS_PER_ROUTINE_MARK = 3
+_ROWS_FOR_MARKS = 10  # a chart this high has a row for its marks; in others they share the lowest
 
 
 class Lens(NamedTuple):
@@ -45,8 +47,8 @@ class Chart:
         self._axis: Cells | None = None
         self._marks: list[Marks] = []
         self._asked: Hashable = None
-        self._content: Hashable = None
-        self._drawn_at = self._rest_seconds = 0.0
+        self._content: tuple[tuple[int, bytes], ...] = ()  # each trace's length and last value
+        self._drawn_at = self._drawing_seconds = 0.0
 
     def x_at(self, column: int) -> float:
         return self.window.start + (column - self.field.x) / max(self.field.width - 1, 1) * self.window.span
@@ -71,7 +73,8 @@ class Chart:
         drawn, axis = self._pictured(inside, panel, lens, viewport, border)
         self.field = Rect(inside.x + drawn.gutter, inside.y, inside.width - drawn.gutter, len(drawn.cells))
         grid.paste(inside.x, inside.y, drawn.cells)
-        grid.paste(inside.x, self.field.bottom, axis)
+        grid.paste(inside.x, inside.bottom, axis[1:])
+        _lay_marks(grid[inside.row(inside.height - 1)][0], axis[0])
         if drawn.scale is None and (drawn.cells == BLANK).all():
             nothing = "No values above zero in view" if lens.log else "No values in view"
             grid.write_centred(inside, [[(nothing, Ink.MUTED)]])
@@ -82,7 +85,7 @@ class Chart:
         self, inside: Rect, panel: Panel, lens: Lens, viewport: Viewport, border: int
     ) -> tuple[Plot, Cells]:
         axis, start, end = self.window
-        shown, started = panel.traces[0].shown, time.monotonic()
+        shown = panel.traces[0].shown
         rows = inside.height - (inside.height >= _ROWS_FOR_MARKS)
         forecast = None
         if panel.forecast:
@@ -93,14 +96,13 @@ class Chart:
         )
         asked = picture, axis, tuple((trace.shown.source, trace.label, trace.ink) for trace in panel.traces)
         content = tuple((len(trace.values), trace.values[-1:].tobytes()) for trace in panel.traces)
-        rest = max(self._rest_seconds, _HELD_REDRAW_SECONDS if viewport.link_is_busy else _REDRAW_SECONDS)
-        self.behind = content != self._content and started < self._drawn_at + rest
-        if self._plot is None or asked != self._asked or (content != self._content and not self.behind):
+        self.behind = content != self._content
+        if self._plot is None or asked != self._asked or (self.behind and self._is_due(panel, viewport)):
             used = time.thread_time()
             earlier = self._plot.scale if self._plot and not viewport.zoomed and viewport.live else None
             self._plot = plot([trace.line(axis) for trace in panel.traces], picture, earlier)
             self._asked, self._content, self.behind = asked, content, False
-            self._drawn_at, self._rest_seconds = started, (time.thread_time() - used) / _REDRAW_SHARE
+            self._drawn_at, self._drawing_seconds = time.monotonic(), time.thread_time() - used
             self._axis = None
         marks = viewport.runs[0].marks(axis)
         if (
@@ -109,27 +111,38 @@ class Chart:
             or _tally(marks) != _tally(self._marks)
         ):
             self._marks = marks
-            self._axis = self._x_axis(inside.width, inside.height - rows + 1, self._plot.gutter, border)
+            self._axis = self._x_axis(inside.width, self._plot.gutter, border)
         return self._plot, self._axis
 
-    def _x_axis(self, width: int, rows: int, gutter: int, border: int) -> Cells:
-        """Labels lie in the bottom border, and so do the marks unless they have a row above it."""
-        grid = Grid(width, rows)
-        grid.fill(grid.area.row(rows - 1), "─", border)
+    def _is_due(self, panel: Panel, viewport: Viewport) -> bool:
+        waited = time.monotonic() - self._drawn_at
+        least = _HELD_REDRAW_SECONDS if viewport.link == "busy" else _REDRAW_SECONDS
+        if waited >= max(least, self._drawing_seconds / _REDRAW_SHARE):
+            return True
+        if viewport.link or waited < self._drawing_seconds / _EXTENDING_SHARE:
+            return False
+        assert self._plot
         axis, start, end = self.window
-        marked = [(marks, self._columns(marks, width - gutter) + gutter) for marks in self._marks]
-        urgent = {column for marks, columns in marked if not marks.routine for column in columns.tolist()}
-        for marks, columns in marked:
-            if not marks.routine or len(columns) <= width // (5 if rows == 1 else 3):
-                grid.cells[0, columns] = cell(marks.sign, marks.ink)
-        free = 1
-        for x, label in (scales.step_ticks if axis == "steps" else scales.time_ticks)(
-            start, end, width - gutter
-        ):
-            left = gutter + int(column_of(x, start, end, width - gutter)) - (len(label) + 1) // 2
+        return any(
+            extends(self._plot, trace.line(axis), drawn, start, end)
+            for trace, (drawn, _) in zip(panel.traces, self._content, strict=True)
+        )
+
+    def _x_axis(self, width: int, gutter: int, border: int) -> Cells:
+        """A row of marks, and the bottom border with the labels."""
+        grid, field_width = Grid(width, 2), width - gutter
+        for marks in self._marks:
+            columns = self._columns(marks, field_width)
+            if not marks.routine or len(columns) * _COLUMNS_PER_ROUTINE_MARK <= field_width:
+                grid.cells[0, columns + gutter] = cell(marks.sign, marks.ink)
+        grid.fill(grid.area.row(1), "─", border)
+        axis, start, end = self.window
+        ticks, free = scales.step_ticks if axis == "steps" else scales.time_ticks, 1
+        for x, label in ticks(start, end, field_width):
+            left = gutter + int(column_of(x, start, end, field_width)) - (len(label) + 1) // 2
             left = min(left, width - len(label) - 2)
-            if left >= free and (rows > 1 or urgent.isdisjoint(range(left, left + len(label) + 2))):
-                free = grid.write(left, rows - 1, [(f" {label} ", Ink.MUTED)]) + 1
+            if left >= free:
+                free = grid.write(left, 1, [(f" {label} ", Ink.MUTED)]) + 1
         return grid.cells
 
     def _columns(self, marks: Marks, width: int) -> Indices:
@@ -157,6 +170,14 @@ class Chart:
                 row[index], index = row[0], index + step
         right = grid.write(left, edge.y, spans, edge.right - left)
         grid.tint(Rect(left, edge.y, right - left, 1), Paper.CHOSEN)
+
+
+def _lay_marks(row: Cells, marks: Cells) -> None:
+    """A grey mark, which is a routine one, gives way to a line."""
+    inks = marks >> INK_SHIFT
+    np.copyto(
+        row, marks, where=(row == BLANK) | ((marks != BLANK) & (inks != Ink.FAINT) & (inks != Ink.MUTED))
+    )
 
 
 def _window(panel: Panel, viewport: Viewport) -> Window:

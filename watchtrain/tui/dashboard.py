@@ -24,7 +24,7 @@ _MOST_NOTICES = 2
 
 
 class Dashboard:
-    """`key` and `mouse` return the action that is the terminal's business, if any: quit, theme or glyphs."""
+    """`key` and `mouse` return the action that is the terminal's business, if any, such as quit."""
 
     def __init__(self, session: Session) -> None:
         self.session = session

@@ -41,7 +41,6 @@ def columns_panel(
         for number, (label, table, column) in enumerate(lines)
         if table.last(column) is not None or table.mean(column) is not None
     ]
-    traces = [trace._replace(filled=unit.from_zero and len(traces) == 1) for trace in traces]
     panel = Panel(key, title, traces, unit, limit=limit, empty="No readings")
     if limit and traces:
         near = any(trace.values[-60:].max() > limit * _NEAR_LIMIT_SHARE for trace in traces)
@@ -120,7 +119,7 @@ def cpu_panel(shown: ShownRun, host: Host) -> Panel:
 def overlaid(panels: list[tuple[int, Panel]]) -> Panel:
     """The first line of each run's panel, by the run's number."""
     traces = [
-        trace._replace(label=trace.shown.label, ink=series_ink(number), filled=False)
+        trace._replace(label=trace.shown.label, ink=series_ink(number))
         for number, panel in panels
         for trace in panel.traces[:1]
     ]
@@ -130,11 +129,10 @@ def overlaid(panels: list[tuple[int, Panel]]) -> Panel:
 
 def _with_forecast(panel: Panel, shown: ShownRun, host: Host, kind: str, subject: str = "") -> Panel:
     finding = host.findings.get((kind, subject))
-    if finding and finding.active and finding.forecast:
+    if finding and finding.active and finding.forecast and shown.state == "running":
         # A forecast of tensors ends below the card's limit, at the room that is left for them.
         panel.forecast, panel.note = finding.forecast, []
         panel.reach = panel.limit = panel.limit or finding.forecast.limit_bytes
-        if shown.state == "running":
-            left = words.duration(max(round(finding.forecast.full_time - host.now), 1))
-            panel.alert = [(f"full in ~{left}", Ink.CRITICAL)]
+        left = words.duration(max(round(finding.forecast.full_time - host.now), 1))
+        panel.alert = [(f"full in ~{left}", Ink.CRITICAL)]
     return panel

@@ -28,7 +28,7 @@ def items(panel: Panel, window: Window, crosshair: float | None, paused: bool) -
         else:
             value = float(trace.values[-1]) if trace.latest is None else trace.latest
         figure = panel.unit.figure(value) if crosshair is None else panel.unit.exact(value)
-        name = f"{trace.label} " * bool(trace.label)
+        name = "".join(f"{part} " for part in (trace.marker, trace.label) if part)
         listed.append([(name, trace.ink), _figure(panel, trace, value, figure), (elsewhere, Ink.MUTED)])
     return listed
 

@@ -12,6 +12,7 @@ from watchtrain.tui.shown import ShownRun
 
 _SPLIT_LABELS = {None: "train", "train": "train", "validation": "val", "test": "test"}
 _SPLITS = ("train", "val", "test")
+_MARKERS = ("", "●", "■")  # tell the splits apart where they run together, and without colour
 _SEPARATOR = re.compile(r"[/.]")
 
 
@@ -59,7 +60,8 @@ def family_panel(family: Family, runs: list[ShownRun]) -> Panel:
     for label, metric in family.members:
         split = _SPLITS.index(label) if len(family.members) > 1 else 0
         name = label if names.meaning(metric).words == quantity or names.is_whole_loss(metric) else metric
-        traces.append(Trace.of_metric(name * bool(split), runs[0], series_ink(split), metric))
+        trace = Trace.of_metric(name * bool(split), runs[0], series_ink(split), metric)
+        traces.append(trace._replace(marker=_MARKERS[split]))
     return Panel(key, family.title, traces)
 
 
@@ -98,7 +100,7 @@ def step_time_panel(runs: list[ShownRun]) -> Panel:
             lines += [] if pace.wait_seconds is None else [("wait", "wait_seconds", pace.wait_seconds)]
         for offset, (label, metric, latest) in enumerate(lines):
             trace = Trace.of_metric(label, shown, series_ink(number + offset), metric)
-            traces.append(trace._replace(nan="absent", latest=latest, filled=bool(offset)))
+            traces.append(trace._replace(nan="absent", latest=latest))
     started = any(shown.run.step for shown in runs)
     empty = "No step has been timed" if started else "Waiting for the first step"
     return Panel("step time", "step time", traces, units.SECONDS, empty=empty)

@@ -23,7 +23,7 @@ class Trace(NamedTuple):
     values: Floats
     steps: Floats | None = None
     metric: str = ""
-    filled: bool = False
+    marker: str = ""
     nan: NanMeaning = "value"
     latest: float | None = None  # a steadier figure for the legend than the last value
 
@@ -38,9 +38,10 @@ class Trace(NamedTuple):
 
     def line(self, axis: Axis) -> Line:
         if axis == "time":
-            return Line(self.times, self.values, self.ink, self.shown.timeline.origin, self.filled, self.nan)
-        steps, _, values = self.shown.run.curve(self.metric, lineage=True)
-        return Line(steps, values, self.ink, 0.0, self.filled, self.nan)
+            return Line(self.times, self.values, self.ink, self.shown.timeline.origin, self.nan, self.marker)
+        assert self.steps is not None
+        parts = self.shown.run.history_of(self.metric).lineage_parts(self.metric)
+        return Line(self.steps, self.values, self.ink, 0.0, self.nan, self.marker, parts)
 
     def nearest(self, time: float) -> int:
         after = min(int(self.times.searchsorted(time)), len(self.times) - 1)

@@ -41,6 +41,11 @@ def at_most(lines: list[Line], count: int) -> list[Line]:
     return [*lines[: count - 1], [*lines[count - 1], (" ", Ink.TEXT), *lines[count][1:], (" …", Ink.MUTED)]]
 
 
+def shortened(line: Line, width: int) -> Line:
+    """The whole words that fit."""
+    return wrapped(line, width)[0]
+
+
 def flowed(items: Sequence[Line], width: int, most: int) -> list[Line]:
     """Whole items side by side, on `most` lines. The first is always there."""
     lines: list[Line] = [list(items[0])]

@@ -39,7 +39,13 @@ class Session:
     @property
     def remote_host(self) -> str | None:
         """The machine that the first run was asked for on, if it is another."""
-        reference = self.sources[0].reference or ""
+        return self._host_in(self.sources[0].reference or "")
+
+    @property
+    def remote_hosts(self) -> list[str]:
+        return sorted({host for source in self.sources if (host := self._host_in(source.reference or ""))})
+
+    def _host_in(self, reference: str) -> str | None:
         host, colon, _ = reference.partition(":")
         local = (
             os.sep in host

@@ -7,7 +7,7 @@ from watchtrain.records import tables
 from watchtrain.records.findings import SEVERITIES, Finding
 from watchtrain.records.lifecycle import Deadline
 from watchtrain.rules.death import memory_figures
-from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, wrapped
+from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, shortened, wrapped
 from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.signs import finding_span, state_span
 
@@ -82,7 +82,7 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
         cleared = sum(len(shown.troubles) for shown in runs)
         more = f" now · {cleared} cleared" if cleared else ""
         return [[("✓ ", Ink.GOOD), (f"No findings{more}", Ink.MUTED)]]
-    briefs = [_brief(shown, finding, len(runs) > 1) for shown, finding in found]
+    briefs = [_brief(shown, finding, len(runs) > 1, width, 1)[0] for shown, finding in found]
     shown, worst = found[0]
     below: list[Line] = [[("  → ", Ink.ACCENT), (worst.advice, Ink.TEXT)]] if worst.advice else []
     if shown.state not in ("running", "finished") and not shown.is_log:
@@ -90,7 +90,7 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
     if most == 1:
         return [briefs[0]]
     spare = most - len(below) - (len(found) > 1)
-    lines = at_most(wrapped(briefs[0], width, 2), max(spare, 1))
+    lines = _brief(shown, worst, len(runs) > 1, width, max(spare, 1))
     if worst.advice:
         below[:1] = at_most(wrapped(below[0], width, 4), max(spare - len(lines) + 1, 1))
     lines += below
@@ -100,17 +100,19 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
     return [*lines[: most - 1], others]
 
 
-def _brief(shown: ShownRun, finding: Finding, named: bool) -> Line:
+def _brief(shown: ShownRun, finding: Finding, named: bool, width: int, most: int) -> list[Line]:
+    """On `most` lines. Where the message must be cut, the place in the code is kept."""
     line = [finding_span(finding), GAP, *[(f"{shown.label}: ", Ink.STRONG)] * named]
     if finding.where is None:
-        return [*line, (finding.message, Ink.TEXT)]
-    before, place, after = finding.message.partition(finding.where.short_place)
-    return [
-        *line,
-        (before if place else f"{before} · ", Ink.TEXT),
-        (finding.where.short_place, Ink.ACCENT),
-        (after, Ink.TEXT),
-    ]
+        return at_most(wrapped([*line, (finding.message, Ink.TEXT)], width, 2), most)
+    before, found, after = finding.message.partition(finding.where.short_place)
+    place = finding.where.short_place, Ink.ACCENT
+    line.append((before if found else f"{before} · ", Ink.TEXT))
+    lines = wrapped([*line, place, (after, Ink.TEXT)], width, 2)
+    if len(wrapped([*line, place], width, 2)) <= most:
+        return at_most(lines, most)
+    *upper, last = at_most(lines, most)
+    return [*upper, [*shortened(last, width - width_of([place]) - 2), ("… ", Ink.TEXT), place]]
 
 
 def _last_moments(shown: ShownRun, worst: Finding, width: int) -> Line:

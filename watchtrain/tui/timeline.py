@@ -87,7 +87,7 @@ class Timeline:
             resumes = self._steps.time[starts[starts < len(self._steps)]].tolist()
         return [
             Marks("epoch", "·", Ink.MUTED, self.places(axis, epochs.time), routine=True),
-            Marks("checkpoint", "◆", Ink.MUTED, self.places(axis, saves.time), routine=True),
+            Marks("checkpoint", "◆", Ink.FAINT, self.places(axis, saves.time), routine=True),
             Marks("resume", "↻", Ink.ACCENT, self.places(axis, np.array(resumes))),
             *(
                 Marks(found.kind, *SEVERITY_SIGNS[found.severity], np.array([self.place_of(found, axis)]))

@@ -214,7 +214,7 @@ class RemoteFeed:
                 else None
             )
         if isinstance(self._link.failure, Refused):
-            return f"the link to {host} dropped, and ssh must ask you to log in again: quit and attach anew"
+            return f"the link to {host} dropped: press c to log in again"
         return f"the link to {host} dropped; reconnecting"
 
     def _aged_presences(self) -> Iterator[Presence]:
