@@ -25,6 +25,8 @@ SAME = {
     "thousands": 'step,loss,val_loss\n500,2.5,\n"1,000",1.125,1.5\n"1,500",0.75,\n',
     "title": "Training loss by step,,\n# seed 1\n\n" + CLEAN.replace("\n1000", "\n,,\n\n1000"),
     "units and total": CLEAN.replace("\n500", "\n,nats,nats\n500") + "Total,4.375,1.5\n",
+    "savetxt": "# made by hand\n# " + CLEAN,
+    "errors first": "x,step,loss,val_loss\n#DIV/0!,500,2.5,\n#N/A,1000,1.125,1.5\n# a\n###,1500,0.75,\n",
     "no last line end": CLEAN[:-1],
     "half a last line": CLEAN + "2000,0.",
     "short rows": CLEAN.replace(",\n", "\n"),
@@ -58,6 +60,7 @@ def test_a_log_reads_the_same_however_it_was_saved(opened, form):
         ("", "is empty"),
         ("name,age\nAda,36\n", "no training log"),
         ("1,2.5\n2,1.5\n", "header"),
+        ("step;loss\n", "a header, but no values"),
         ("The loss fell at each step.\n" * 99, "no training log"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "no training log"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -70,7 +73,7 @@ def test_a_log_reads_the_same_however_it_was_saved(opened, form):
         (json.dumps({"step": 1} | {f"m{n}": 1 for n in range(4097)}), "4,096 metrics"),
         (f"step,{'x' * 201}\n1,2\n", "200 characters"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_cannot_be_read_gets_a_message_that_names_the_cause(opened, content, cause):
     with pytest.raises(RunError, match=cause):

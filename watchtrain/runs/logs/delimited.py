@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from itertools import filterfalse, takewhile
 
 import numpy as np
 
@@ -18,6 +19,7 @@ NOT_A_LOG = (
 )
 _SEPARATORS = ",;\t| "
 _SUMMARY_ROW = re.compile(r'"?(total|sum|mean|average)"?\s*[,;\t|]', re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+([,;\t]|$))")  # but no spreadsheet's error, such as #DIV/0!
 _DECIMAL_COMMA = re.compile(r",(\d{1,2}|\d{4,})(?![\d,.])|(?<!\d)0,\d")
 _MOST_LINES_BEFORE_HEADER = 50
 _MOST_WORDS_IN_A_NAME = 6
@@ -65,7 +67,7 @@ class CsvParser(LineParser):
             return self._entries(columns)
         pieces, rows = [], list[list[str]]()
         for row in self._rows(text, self._separator):
-            if not any(row) or row[0].startswith("#") or not "".join(row).strip():
+            if not any(row) or _COMMENT.match(row[0]) or not "".join(row).strip():
                 continue
             if _is_header(row):  # a restarted job writes its header again, perhaps with other columns
                 pieces.append(self._entries(list(zip(*rows, strict=True))))
@@ -77,12 +79,16 @@ class CsvParser(LineParser):
         return joined([*pieces, self._entries(list(zip(*rows, strict=True)))])
 
     def _after_header(self, text: str) -> str:
-        lines = self._opening + text.split("\n")[:-1]
-        lines = [line for line in lines if line.strip(" \t,;") and not line.startswith("#")]
+        filled = [line for line in self._opening + text.split("\n")[:-1] if line.strip(" \t,;")]
+        comments = list(takewhile(_COMMENT.match, filled))
+        # NumPy's savetxt writes the header as a comment.
+        lines = [line.lstrip("# ") for line in comments[-1:] if line.strip("# ")]
+        lines += filterfalse(_COMMENT.match, filled)
         if (found := self._find_header(lines)) is None:
             if len(lines) > _MOST_LINES_BEFORE_HEADER:
                 raise Unreadable(NOT_A_LOG)
-            self._opening = lines
+            self._opening, row = lines, re.split("[,;\t|]", "".join(lines[-1:]))
+            self._remarks.only_header = len(row) > 1 and _is_header(row)
             return ""
         index, self._separator, self._header = found
         return "\n".join(lines[index + 1 :]) + "\n"

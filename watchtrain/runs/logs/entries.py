@@ -56,6 +56,7 @@ class Remarks:
         self.finished = False  # the log says so itself
         self.by_epoch = False  # the steps are epochs
         self.cut_short = False  # its last line is half written
+        self.only_header = False
         self.skipped = 0
         self.first_skipped = ""
 

@@ -133,6 +133,8 @@ class LogFeed:
             return f"{home} is empty"
         if files[0].kind == "JSON" and files[0].remarks.cut_short:
             return f"{files[0].path} is not valid JSON, or only half written"
+        if files[0].remarks.only_header:
+            return f"{files[0].path} has a header, but no values under it"
         return f"{home} {NOT_A_LOG}, with values under it"
 
     def _facts(self, live: bool) -> Iterator[Record]:

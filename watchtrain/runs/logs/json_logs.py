@@ -37,6 +37,7 @@ _decoder = msgspec.json.Decoder()
 
 def is_json_lines(head: bytes) -> bool:
     """Whether the first line is one entry, and not the start of a document."""
+    head = head.replace(b"\r", b"\n")
     first = head.partition(b"\n")[0]
     item = _decoded(first.decode("utf-8-sig", "replace"))
     if isinstance(item, dict):
