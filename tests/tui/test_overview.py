@@ -173,3 +173,17 @@ def test_a_run_that_has_ended_gets_no_forecast(view):
     fake.end()
     viewer = view(fake)
     assert "full in ~" not in viewer.look() and " 10m " not in viewer.look()
+
+
+def test_a_run_that_died_before_a_step_is_not_waited_for(view):
+    fake = scenes.empty()
+    fake.end("failed")
+    screen = view(fake, size=(80, 24)).look()
+    assert "No step was made" in screen and "Waiting" not in screen
+
+
+def test_losses_lead_the_metrics_and_counters_come_last(view):
+    fake = scenes.empty()
+    fake.steps(10, epoch=1.0, lr=0.1, loss=2.0)
+    screen = view(fake).press("2")
+    assert screen.index(" loss 2") < screen.index(" lr 0.1") < screen.index(" epoch 1")

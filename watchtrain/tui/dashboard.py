@@ -144,13 +144,15 @@ class Dashboard:
             for source in sources
             if (text := source.trouble or source.waiting)
         ]
+        # What is noted about another tool's log says how it was read, and is no alarm.
+        ink = Ink.MUTED if not notices and all(shown.is_log for shown in runs) else Ink.WARNING
         notices += [notice for shown in runs for notice in shown.notices]
         notices += [
             f"a newer run, {source.successor}, is live: 8 lists it" for source in sources if source.successor
         ]
         if len(notices) > _MOST_NOTICES:
             notices[_MOST_NOTICES - 1 :] = [" · ".join(notices[_MOST_NOTICES - 1 :])]
-        return lines + [[("! ", Ink.WARNING), (notice, Ink.WARNING)] for notice in notices]
+        return lines + [[(f"! {notice}", ink)] for notice in notices]
 
     def _verdict_lines(self, width: int, height: int) -> list[Line]:
         if not self.session.runs or self.session.page == FindingsPage.title:

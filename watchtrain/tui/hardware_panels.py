@@ -34,6 +34,7 @@ def columns_panel(
     unit: Unit,
     *lines: tuple[str, Table, str],
     limit: float | None = None,
+    reach: float | None = None,
 ) -> Panel:
     """Each line is a label, a table and one of its columns."""
     traces = [
@@ -41,10 +42,10 @@ def columns_panel(
         for number, (label, table, column) in enumerate(lines)
         if table.last(column) is not None or table.mean(column) is not None
     ]
-    panel = Panel(key, title, traces, unit, limit=limit, empty="No readings")
+    panel = Panel(key, title, traces, unit, reach, limit, empty="No readings")
     if limit and traces:
         near = any(trace.values[-60:].max() > limit * _NEAR_LIMIT_SHARE for trace in traces)
-        panel.reach = limit if near else None
+        panel.reach = limit if near else reach
         panel.note = [] if near else [(f"limit {unit.figure(limit)}", Ink.MUTED)]
     return panel
 
@@ -111,9 +112,8 @@ def shared_memory_panel(shown: ShownRun, host: Host) -> Panel:
 def cpu_panel(shown: ShownRun, host: Host) -> Panel:
     table = host.table(tables.HOST)
     limit = table.last("cpu_limit_cores")
-    panel = columns_panel("cpu", "CPU cores", shown, units.CORES, ("", table, "cpu_cores"), limit=limit)
-    panel.reach = panel.reach or 1.0
-    return panel
+    line = "", table, "cpu_cores"
+    return columns_panel("cpu", "CPU cores", shown, units.CORES, line, limit=limit, reach=1.0)
 
 
 def overlaid(panels: list[tuple[int, Panel]]) -> Panel:

@@ -13,6 +13,7 @@ from watchtrain.tui.shown import ShownRun
 _SPLIT_LABELS = {None: "train", "train": "train", "validation": "val", "test": "test"}
 _SPLITS = ("train", "val", "test")
 _MARKERS = ("", "●", "■")  # tell the splits apart where they run together, and without colour
+_BOOKKEEPING = frozenset(("epoch", "step", "steps", "eta", "time", "runtime", "second", "seconds", "flos"))
 _SEPARATOR = re.compile(r"[/.]")
 
 
@@ -31,7 +32,13 @@ def families(metrics: Iterable[str]) -> list[Family]:
         label = _SPLIT_LABELS[split]
         taken = not words or label in found.get((words, ""), {})
         found.setdefault((words, name if taken else ""), {})[label] = name
-    return [_family(members) for members in found.values()]
+    return sorted(map(_family, found.values()), key=_dullness)
+
+
+def _dullness(family: Family) -> tuple[bool, bool]:
+    """Losses come first, and counters and timings last; the rest keep the order they were logged in."""
+    name = family.members[-1][1]
+    return not _BOOKKEEPING.isdisjoint(names.meaning(name).words), not names.is_loss(name)
 
 
 def _family(members: dict[str, str]) -> Family:
@@ -77,9 +84,7 @@ def loss_panel(runs: list[ShownRun]) -> Panel:
         panel = family_panel(Family("", title, members), runs) if members else Panel("loss", title, [])
         if main and not validation and not first.is_log:
             panel.alert = [("add val: watch.log(val_loss=…)", Ink.MUTED)]
-    panel.empty = (
-        "No loss yet. watch.step(loss) records it." if first.run.step else "Waiting for the first step"
-    )
+    panel.empty = "No loss yet. watch.step(loss) records it." if first.run.step else _no_step(first)
     return panel
 
 
@@ -102,8 +107,12 @@ def step_time_panel(runs: list[ShownRun]) -> Panel:
             trace = Trace.of_metric(label, shown, series_ink(number + offset), metric)
             traces.append(trace._replace(nan="absent", latest=latest))
     started = any(shown.run.step for shown in runs)
-    empty = "No step has been timed" if started else "Waiting for the first step"
+    empty = "No step has been timed" if started else _no_step(runs[0])
     return Panel("step time", "step time", traces, units.SECONDS, empty=empty)
+
+
+def _no_step(shown: ShownRun) -> str:
+    return "Waiting for the first step" if shown.state == "running" else "No step was made"
 
 
 def _overlaid(runs: list[ShownRun], metrics: list[str | None]) -> list[Trace]:

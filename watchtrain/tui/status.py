@@ -26,8 +26,10 @@ def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
         longest = min(max(len(other.label) for other in runs), most)
         name = [("━ ", series_ink(runs.index(shown))), (label.ljust(longest), Ink.STRONG)]
         state = state.ljust(max(len(state_span(other.state)[0]) for other in runs))
-    step, total = run.step, run.total_steps
-    progress = labelled("step", f"{step:,}") + ([(f"/{total:,}", Ink.MUTED)] if total else [])
+    step, total, progress = run.step, run.total_steps, _progress(shown)
+    progress.append(
+        (" " * (max(width_of(_progress(other)) for other in runs) - width_of(progress)), Ink.TEXT)
+    )
     gauge: Line = []
     share: Line = []
     if total:
@@ -64,6 +66,11 @@ def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
     return fitted(items, width)
 
 
+def _progress(shown: ShownRun) -> Line:
+    total = shown.run.total_steps
+    return labelled("step", f"{shown.run.step:,}") + ([(f"/{total:,}", Ink.MUTED)] if total else [])
+
+
 def freshness(shown: ShownRun) -> Line:
     """The age of the data."""
     age = shown.run.age_seconds + shown.source.hung_seconds
@@ -71,7 +78,7 @@ def freshness(shown: ShownRun) -> Line:
         return [("live", Ink.GOOD)]
     ink = Ink.WARNING if shown.state in ("running", "lost") and not shown.is_log else Ink.MUTED
     count, unit = words.duration(max(round(age), 1)).split()[:2]
-    return [(f"{count} {unit} old", ink)]
+    return [(f"{count}{unit[0]} old", ink)]
 
 
 def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
@@ -96,7 +103,11 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
     lines += below
     if len(found) - 1 <= most - len(lines):
         return lines + briefs[1:]
-    others = [span for _, finding in found[1:] for span in (finding_span(finding), GAP)]
+    others = [
+        span
+        for owner, finding in found[1:]
+        for span in (finding_span(finding), (f" {owner.label}" * (len(runs) > 1), Ink.MUTED), GAP)
+    ]
     return [*lines[: most - 1], others]
 
 

@@ -100,7 +100,7 @@ class LogPage(Page):
                 continue
             ink = Ink.WARNING if line.startswith("watchtrain") else Ink.TEXT
             cells = laid_out(line)
-            if SECOND_HALF in cells:
+            if SECOND_HALF in cells or ink == Ink.WARNING:
                 lines += wrapped([(line, ink)], width)
             else:
                 lines += [

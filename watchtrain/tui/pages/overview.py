@@ -11,7 +11,6 @@ from watchtrain.records import tables
 from watchtrain.records.hardware import GpuTrouble
 from watchtrain.tui import hardware_panels as hardware
 from watchtrain.tui.metric_panels import (
-    Family,
     family_panel,
     loss_panel,
     step_time_panel,
@@ -25,7 +24,6 @@ from watchtrain.tui.time_split import split_line
 
 _ROWS_FOR_TWO, _ROWS_FOR_THREE = 12, 34
 _MOST_CANDIDATES = 64
-_BOOKKEEPING = frozenset(("epoch", "step", "steps", "eta", "time", "runtime", "second", "seconds", "flos"))
 _METRIC_COLUMNS = 38
 _COLUMNS_FOR_TWO = 60
 _COLUMNS_FOR_SPLIT = 70
@@ -73,7 +71,8 @@ class Overview(ChartPage):
             for family in self.session.families[:_MOST_CANDIDATES]
             if family.members[0][1] not in charted
         ]
-        return [partial(family_panel, family, runs) for family in sorted(others, key=_dullness)]
+        others.sort(key=lambda family: not names.is_score(family.members[-1][1]))
+        return [partial(family_panel, family, runs) for family in others]
 
     def _hardware(self, *, use: bool) -> Panel:
         """Memory, or use: of the GPUs if any run has one, else of the host."""
@@ -113,15 +112,6 @@ class Overview(ChartPage):
             split = split_line(first, self.session.period(first), room)
             return [[*split, (" " * (width - width_of(split) - width_of(host)), Ink.TEXT), *host]]
         return [split_line(first, self.session.period(first), width), host]
-
-
-def _dullness(family: Family) -> tuple[bool, ...]:
-    name = family.members[-1][1]
-    return (
-        not _BOOKKEEPING.isdisjoint(names.meaning(name).words),
-        not names.is_score(name),
-        not names.is_loss(name),
-    )
 
 
 def _host_line(shown: ShownRun) -> Line:

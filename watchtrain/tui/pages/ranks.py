@@ -44,6 +44,8 @@ class RanksPage(ListPage):
 
     @property
     def hints(self) -> list[tuple[str, str]]:
+        if self.session.first.is_log:
+            return []
         return [("down", ""), ("stacks", ""), ("open", "its host"), ("page_down", "scroll stacks")]
 
     def draw(self, grid: Grid, area: Rect) -> None:

@@ -31,6 +31,8 @@ class SystemPage(ChartPage):
 
     @property
     def hints(self) -> list[tuple[str, str]]:
+        if self.session.first.is_log:
+            return []
         return [*[("host", "")] * (len(self.session.first.run.hosts) > 1), ("down", ""), *super().hints]
 
     @property
@@ -119,7 +121,7 @@ def _machine(shown: ShownRun, host: Host) -> _Section:
         partial(hardware.cpu_panel, shown, host),
         partial(hardware.host_memory_panel, shown, host),
         partial(hardware.shared_memory_panel, shown, host),
-        partial(columns_panel, "storage", "storage", shown, units.BYTES_PER_SECOND, *storage),
+        partial(columns_panel, "storage", "storage", shown, units.BYTES_PER_SECOND, *storage, reach=2**20),
     ]
 
 
@@ -135,11 +137,14 @@ def _processes(shown: ShownRun, rank: Rank) -> _Section:
         f"{loader.phase} loader: batch_size={loader.batch_size} num_workers={loader.num_workers}"
         for loader in rank.facts(Loader)[:2]
     ]
-    cpu = ("trainer", table, "cpu_cores"), ("workers", table, "worker_cpu_cores")
-    memory = ("trainer", table, "memory_bytes"), ("workers", table, "worker_memory_bytes")
+    owners = [("trainer", ""), ("workers", "worker_")] if table.total("workers") else [("trainer", "")]
+    cpu, memory = (
+        [(owner, table, prefix + column) for owner, prefix in owners]
+        for column in ("cpu_cores", "memory_bytes")
+    )
     return _heading(
         f"rank {rank.number}", f"pid {rank.trainer.pid}" if rank.trainer else "", *counts, *loaders
     ), [
-        partial(columns_panel, f"cpu {rank.number}", "CPU cores", shown, units.CORES, *cpu),
+        partial(columns_panel, f"cpu {rank.number}", "CPU cores", shown, units.CORES, *cpu, reach=1.0),
         partial(columns_panel, f"memory {rank.number}", "memory", shown, units.BYTES, *memory),
     ]
