@@ -98,6 +98,25 @@ def test_a_frozen_collector_costs_only_counted_steps(lab):
     assert f"{run.dropped:,} steps were dropped" in lab.cli("report").stdout
 
 
+def test_a_collector_that_comes_up_after_the_script_has_ended_gets_every_step(lab):
+    lab.write(
+        """
+        import os, sys, time
+        while "watchtrain.collector" in sys.orig_argv and not os.path.exists(os.environ["GO"]):
+            time.sleep(0.05)
+        """,
+        "slow/sitecustomize.py",
+    )
+    env = {"PYTHONPATH": str(lab.folder / "slow"), "GO": str(lab.folder / "go")}
+    process = lab.start(SCRIPT, env=env)
+    process.stdin.write("100000\n"), process.stdin.close()
+    assert process.wait() == 0
+    lab.write("", "go")
+    until(lambda: not lab.collectors())
+    run = lab.load()
+    assert (run.state, len(run.curve("loss").steps)) == ("finished", 100_000)
+
+
 def test_a_deleted_run_folder_is_made_again(lab):
     training = Training(lab)
     training.steps(10)

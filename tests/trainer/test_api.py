@@ -1,10 +1,12 @@
 """The API in real processes. Where time matters the scripts sleep, and only lower bounds are checked."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
 
+from tests.support.processes import until
 from watchtrain.model import timing
 from watchtrain.records import tables
 
@@ -149,6 +151,100 @@ def test_waits_checkpoints_and_epochs_each_go_to_their_own_account(lab):
     assert steps.total("step_seconds") + sum(phases.values()) <= timing.wall_seconds(rank) + 1e-3
     assert rank.table(tables.EPOCHS)["batches"].tolist() == [3, 3]
     assert timing.compute_parts(rank)["forward"] >= 0.04
+
+
+def test_a_pass_without_steps_is_validation_unless_every_step_has_one(lab):
+    lab.train("""
+        import watchtrain
+        watch = watchtrain.start()
+        for epoch in range(2):
+            for batch in watch.wrap(range(6)):
+                for part in watch.wrap(range(4)):
+                    pass
+                watch.step(1.0)
+        for batch in watch.wrap(range(6)):
+            watch.step(1.0)
+    """)
+    assert not lab.load().lead.tables(tables.PHASES).get(tables.VALIDATION)
+    lab.cli("rm", "train")
+    lab.train("""
+        import watchtrain
+        watch = watchtrain.start()
+        for batch in watch.wrap(range(7)):
+            watch.step(1.0)
+            for loader in range(2) if batch % 3 == 2 else ():
+                list(watch.wrap(range(4)))
+    """)
+    assert lab.load().lead.table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [3, 3, 6, 6]
+
+
+def test_a_validation_batch_may_have_several_steps(lab):
+    lab.train("""
+        import watchtrain
+        watch = watchtrain.start()
+        for phase in ("train", "val", "train"):
+            for batch in watch.wrap([(1.0, 2.0), (4.0, 5.0)], phase):
+                for chunk in batch:
+                    watch.step(chunk)
+    """)
+    run = lab.load()
+    assert (run.step, values(run, "val_loss")) == (8, {4: 3})
+
+
+def test_what_is_wrapped_can_be_used_as_it_was(lab):
+    lab.train("""
+        import watchtrain
+        from tqdm import tqdm
+        watch = watchtrain.start()
+        bar = tqdm(range(3))
+        with watch.wrap(bar) as wrapped:
+            wrapped.total = 7
+            for _ in wrapped:
+                watch.step(1.0)
+        assert bar.total == 7
+        items = watch.wrap(["a", "b"])
+        assert (items[-1], "a" in items, list(reversed(items))) == ("b", True, ["b", "a"])
+    """)
+    assert timing.pace(lab.load().lead).wait_seconds is not None
+
+
+def test_phases_of_other_threads_take_neither_steps_nor_time_from_training(lab):
+    lab.train("""
+        import threading, time, watchtrain
+        watch = watchtrain.start()
+        turn = threading.Barrier(2)
+        def evaluate(loss):
+            watch.step(loss)
+            turn.wait(), turn.wait()
+        def beside():
+            with watch.phase("validation"):
+                evaluate(2.0), evaluate(4.0)
+            for loss in watch.wrap([6.0, 8.0], phase="test"):
+                evaluate(loss)
+            with watch.phase("checkpoint"):
+                turn.wait(), turn.wait()
+        watch.step(1.0)
+        threading.Thread(target=beside).start()
+        for _ in range(5):
+            turn.wait()
+            time.sleep(0.02)
+            watch.step(1.0)
+            turn.wait()
+    """)
+    run = lab.load()
+    assert values(run, "loss") == dict.fromkeys(range(1, 7), 1)
+    assert (values(run, "val_loss"), values(run, "test_loss")) == ({1: 3}, {3: 7})
+    assert run.curve("step_seconds").values[1:].min() >= 0.02
+
+
+def test_time_at_a_prompt_is_no_part_of_a_step(lab):
+    python = lab.spawn([sys.executable, "-i"])
+    python.stdin.write("import watchtrain; watch = watchtrain.start(); watch.step(1.0)\n")
+    python.stdin.flush()
+    until(lambda: lab.report() and len(lab.load().lead.table(tables.PULSES, tables.PAUSED)))
+    python.communicate("watch.step(2.0)\n")
+    steps = lab.load().curve("step_seconds")
+    assert steps.values[1] < steps.times[1] - steps.times[0] - 0.2
 
 
 def test_an_iterables_own_errors_pass_through_and_it_can_go_on(lab):

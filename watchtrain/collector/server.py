@@ -13,12 +13,15 @@ from watchtrain.records.registry import Record
 # A viewer that falls this far behind is cut off. It catches up from the file when it wakes.
 _MOST_UNSENT_BYTES = 48 * 2**20
 _MOST_BYTES_A_TURN = 2**21
+_READ_BYTES = 2**18
 
 
 class Peer:
     def __init__(self, connection: socket.socket) -> None:
         self.is_open = True
         self.beacon: int | None = None  # the descriptor that a trainer passed
+        self._remainder: int | None = None  # a file with what it had not sent when it hung up
+        self._remainder_offset = 0
         self._socket = connection
         self._decoder = Decoder()
         self._unsent: list[memoryview] = []
@@ -31,19 +34,18 @@ class Peer:
     def is_behind(self) -> bool:
         return bool(self._unsent)
 
+    @property
+    def has_remainder(self) -> bool:
+        return self.is_open and self._remainder is not None and os.fstat(self._remainder).st_size > 0
+
     def receive(self) -> list[Record]:
         pieces, size = [], 0
-        try:
+        with contextlib.suppress(BlockingIOError):
             while self.is_open and size < _MOST_BYTES_A_TURN:
-                data, descriptors, _, _ = socket.recv_fds(self._socket, 2**18, 1)
-                self.beacon = descriptors[0] if descriptors else self.beacon
+                data = self._read_socket() or self._read_remainder()
                 pieces.append(data)
                 size += len(data)
                 self.is_open = bool(data)
-        except BlockingIOError:
-            pass
-        except OSError:
-            self.is_open = False
         try:
             return self._decoder.feed(b"".join(pieces))
         except FormatError:
@@ -70,6 +72,25 @@ class Peer:
     def close(self) -> None:
         self.is_open = False
         self._socket.close()
+
+    def _read_socket(self) -> bytes:
+        """Nothing once it has ended. Raises BlockingIOError."""
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, 2)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return b""
+        if len(descriptors) == 2:
+            self.beacon, self._remainder = descriptors
+        return data
+
+    def _read_remainder(self) -> bytes:
+        if self._remainder is None:
+            return b""
+        data = os.pread(self._remainder, _READ_BYTES, self._remainder_offset)
+        self._remainder_offset += len(data)
+        return data
 
 
 class Server:

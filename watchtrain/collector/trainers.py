@@ -108,7 +108,7 @@ class Followed:
         """Once the process is gone, or takes too long to go: its ending, with what the kernel says."""
         if self.is_alive and not (self._left_at and time.monotonic() - self._left_at > _EXIT_WAIT_SECONDS):
             return None
-        if self.peer.is_open and not self._seen_dead:
+        if self.peer.has_remainder or (self.peer.is_open and not self._seen_dead):
             self._seen_dead = True  # its last words may still be in the socket
             return None
         status = self._exit.status()

@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 
 class Beacon:
     def __init__(self) -> None:
-        self.descriptor = _shared_file()
+        self.descriptor = shared_file()
         os.write(self.descriptor, bytes(_SIZE))
         self._page = mmap.mmap(self.descriptor, _SIZE)
         self.slots = memoryview(self._page)[: _NUMBERS.size].cast("d")
@@ -62,7 +62,8 @@ def read_exit_status(descriptor: int) -> int | None:
     return status[0] if status else None
 
 
-def _shared_file() -> int:
+def shared_file() -> int:
+    """A file in memory that has no name, and lasts while any process holds it."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("watchtrain")
     import tempfile

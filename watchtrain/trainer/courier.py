@@ -13,6 +13,7 @@ from watchtrain.trainer.warn import warn_of_fault
 SAMPLE_SECONDS = 0.045  # with the wait for a fair moment, twenty samples a second
 _SAMPLES_PER_SEND = 2
 _REPORT_SECONDS = 1.0
+_HANG_UP_SECONDS = 0.15
 _GOLDEN_RATIO = 0.6180339887
 
 
@@ -49,7 +50,7 @@ class Courier:
         self._stop.set()
 
     def join(self, seconds: float) -> None:
-        self._thread.join(min(max(self._deadline - time.monotonic(), 0.0), seconds) + 0.05)
+        self._thread.join(min(max(self._deadline - time.monotonic(), 0.0), seconds) + _HANG_UP_SECONDS)
 
     @property
     def is_running(self) -> bool:
@@ -61,7 +62,9 @@ class Courier:
             count += 1
             try:
                 wait_for_a_fair_moment(count)
-                self._sampler.sample(recorder.thread, recorder.phase, recorder.fetching)
+                fetching = recorder.fetching or (False if recorder.times_fetches else None)
+                if paused := self._sampler.sample(recorder.thread, recorder.phase, fetching):
+                    recorder.paused_seconds += paused
                 if time.monotonic() > report_due:
                     report_due = time.monotonic() + _REPORT_SECONDS
                     self._report()
@@ -74,7 +77,7 @@ class Courier:
             self._deliver_the_rest()
         except Exception as error:
             warn_of_fault(error)
-        self._link.close()
+        self._link.hang_up()
 
     def _report(self) -> None:
         for chore in self.chores[:]:

@@ -20,6 +20,7 @@ from watchtrain.records.lifecycle import Dropped
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Sync
 from watchtrain.trainer import spawning
+from watchtrain.trainer.beacon import shared_file
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.warn import warn_once
 
@@ -39,6 +40,7 @@ class Link:
         self.greeting = b""  # sent first on each connection
         self._outbox, self._launch, self._runs, self._beacon = outbox, launch, runs, beacon
         self._socket: socket.socket | None = None
+        self._remainder = shared_file()  # the collector reads on in it when the socket ends
         self._backlog: deque[tuple[int, bytes]] = deque()
         self._backlog_bytes = self._numbered = self._dropped_steps = 0
         self._unsent: deque[memoryview] = deque()
@@ -91,6 +93,8 @@ class Link:
                     self._unsent.popleft()
             self._receive(self._socket, answer_seconds)
         except OSError:
+            with contextlib.suppress(OSError):
+                self._receive(self._socket, 0.0)  # what it said before it was lost
             self._lose()
 
     def connect(self) -> None:
@@ -102,7 +106,11 @@ class Link:
             # Blocking, so that one call moves megabytes: each call may cost a long wait for the GIL.
             self._socket.setblocking(True)
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
-            descriptors = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", self._beacon)
+            descriptors = (
+                socket.SOL_SOCKET,
+                socket.SCM_RIGHTS,
+                struct.pack("2i", self._beacon, self._remainder),
+            )
             self._socket.sendmsg([frames.preamble()], [descriptors], NO_SIGPIPE)
         except BlockingIOError:
             self.close()
@@ -117,6 +125,12 @@ class Link:
         if self._collector and self._socket:
             with contextlib.suppress(OSError):
                 os.kill(self._collector, signal.SIGCONT)
+
+    def hang_up(self) -> None:
+        """For good. What a slow collector has not taken is left for it, as the exit cannot wait."""
+        with contextlib.suppress(OSError), open(self._remainder, "wb") as file:
+            file.writelines(self._unsent)
+        self.close()
 
     def close(self) -> None:
         if self._socket:

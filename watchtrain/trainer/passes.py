@@ -17,7 +17,8 @@ class Pass:
         self.batches = 0
         self._recorder = recorder
         self._began = recorder.outbox.now()
-        self._step_time = recorder.step_time
+        self._step_time = self._latest_step_time = recorder.step_time
+        self._follows_epoch = recorder.phase == tables.BETWEEN_EPOCHS
         self._wait_seconds = self._first_wait_seconds = 0.0
         self._timed = False
 
@@ -38,6 +39,8 @@ class Pass:
 
     def close(self, *, exhausted: bool = False) -> None:
         try:
+            if self._timed:
+                self._recorder.forget_batches()
             if self.phase:
                 self._recorder.leave(self.phase)
             elif self._timed and self._recorder.active and self._recorder.phase == tables.TRAINING:
@@ -54,6 +57,9 @@ class Pass:
             began = None
         if began is None:
             return call(argument)
+        if self._recorder.step_time != self._latest_step_time:
+            self._latest_step_time = self._recorder.step_time
+            self._recorder.stepped_batches += 1
         try:
             return call(argument)
         finally:
@@ -75,7 +81,11 @@ class Pass:
             recorder.steps_in_passes = True
             recorder.epochs += batches > 1
             recorder.enter(Phase(tables.BETWEEN_EPOCHS))
-        elif exhausted and recorder.steps_in_passes:
-            # Where other passes hold steps, one with none is an evaluation that was given no phase.
-            recorder.disown(now - self._began, self._wait_seconds)
-            recorder.enter(Phase(tables.BETWEEN_EPOCHS))
+        elif exhausted:
+            # Where other passes hold steps, one with none is an evaluation that was given no phase,
+            # unless each step has one: then it goes over the parts of a batch.
+            stepped, recorder.stepped_batches = recorder.stepped_batches, 0
+            if stepped > 1 or (self._follows_epoch and recorder.steps_in_passes):
+                recorder.steps_in_passes = True
+                recorder.disown(now - self._began, self._wait_seconds)
+                recorder.enter(Phase(tables.BETWEEN_EPOCHS))

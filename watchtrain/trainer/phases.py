@@ -24,10 +24,11 @@ _custom_names: set[str] = set()
 
 
 class Phase:
-    __slots__ = ("batch_unused", "by_hand", "entered", "name", "of_pass", "seconds", "wait_before")
+    __slots__ = ("batch_unused", "by_hand", "entered", "name", "of_pass", "seconds", "thread", "wait_before")
 
     def __init__(self, name: str, *, of_pass: bool = False) -> None:
         self.name = name
+        self.thread = 0  # the one that is in it
         self.of_pass = of_pass  # opened by iterating, so nothing may come to close it
         self.by_hand = False  # its batches come from `next()`: it ends at the next `step` or `log`
         self.batch_unused = False  # no `step` since its latest batch

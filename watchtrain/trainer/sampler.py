@@ -1,6 +1,7 @@
 """Samples one thread's stack from another, and adds the time up by the user's line."""
 
 import gc
+import operator
 import os
 import sys
 import threading
@@ -11,6 +12,7 @@ from types import CodeType, FrameType
 from watchtrain.records.stacks import Frame, Site
 from watchtrain.records.wire import Samples
 from watchtrain.trainer import frames
+from watchtrain.trainer.fetch_frames import is_fetching
 
 _VARIETY_SAMPLES = 100
 # Going from layer to layer of a model is work, though it takes few lines.
@@ -45,7 +47,11 @@ class Sampler:
         self._since_compiling = _COMPILING_SAMPLES
         self._paused = False
 
-    def sample(self, thread: int, phase: str, fetching: bool) -> None:
+    def sample(self, thread: int, phase: str, fetching: bool | None) -> float:
+        """Returns for how long the thread has been at a prompt or in a debugger since the last sample.
+
+        Where `fetching` is not known, the stack tells.
+        """
         now = time.monotonic()
         seconds, self._sampled = now - self._sampled, now
         self._since_compiling += 1
@@ -68,13 +74,14 @@ class Sampler:
                 debugged = True
         self._paused = debugged or (own is None and _is_interactive())
         if leaf is None or self._paused:
-            return
+            return seconds if self._paused else 0.0
         where = frames.record_of(own or leaf)
         self._recent.append((where, leaf.f_code))
-        if self._worker and own is None and not _is_loading(leaf):
-            return
-        site = Site(where, _call_name(call if own else leaf), phase, fetching, self._worker)
-        self._seconds[site] = self._seconds.get(site, 0.0) + seconds
+        if not self._worker or own or _is_loading(leaf):
+            fetching = is_fetching(leaf) if fetching is None else fetching
+            site = Site(where, _call_name(call if own else leaf), phase, fetching, self._worker)
+            self._seconds[site] = self._seconds.get(site, 0.0) + seconds
+        return 0.0
 
     def report(self, thread: int) -> Samples:
         """What was seen since the last report, and the stack as it is now."""
@@ -140,16 +147,18 @@ os.register_at_fork(after_in_child=_restore_switch_interval)
 def top_frame(thread: int) -> FrameType | None:
     # Before 3.12 a collection can start inside this call, with the interpreter's list of threads
     # locked, and deadlock the process (CPython issue 106883).
-    pause = sys.version_info < (3, 12) and gc.isenabled()
-    if pause:
-        gc.disable()
-    try:
-        tops = sys._current_frames()
-    finally:
-        if pause:
+    if sys.version_info < (3, 12) and gc.isenabled():
+        # In one instruction, so that the script can neither see the collector off nor fork with it off.
+        calls = map(operator.methodcaller("__call__"), (gc.disable, sys._current_frames, gc.enable))
+        try:
+            _, tops, _ = calls
+        except BaseException:
             gc.enable()
+            raise
+    else:
+        tops = sys._current_frames()
     # This function's own frame is in there: left in a cycle, it would keep the others' variables alive.
-    top = tops.get(thread) or tops.get(threading.main_thread().ident or 0)
+    top: FrameType | None = tops.get(thread) or tops.get(threading.main_thread().ident or 0)
     tops.clear()
     return top
 

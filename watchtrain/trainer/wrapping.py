@@ -14,12 +14,24 @@ _LOOP_OPCODES = {opcode.opmap.get(name) for name in ("FOR_ITER", "SEND", "YIELD_
 
 
 class _Proxy:
+    """A script must do the same whether or not it is watched, and unwatched it gets the source itself."""
+
     _source: Any = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         return getattr(self._source, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._source, name, value)
+
+    def __enter__(self) -> Any:
+        entered = self._source.__enter__()
+        return self if entered is self._source else entered
+
+    def __exit__(self, *error: object) -> Any:
+        return self._source.__exit__(*error)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies are the bare source."""
@@ -33,12 +45,20 @@ class _WithLength(_Proxy):
     def __bool__(self) -> bool:
         return bool(self._source)
 
+    def __getitem__(self, key: Any) -> Any:
+        return self._source[key]
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._source
+
 
 class _Batches(_Proxy, Generic[Item]):
     """Not a generator, which could not go on after its source raised, as a DataLoader can."""
 
+    _pass: Pass
+
     def __init__(self, source: Iterator[Item], current: Pass) -> None:
-        self._source, self._pass = source, current
+        vars(self).update(_source=source, _pass=current)
 
     def __iter__(self) -> Iterator[Item]:
         return self
@@ -61,9 +81,12 @@ class _SizedBatches(_WithLength, _Batches[Item]):
 class Wrapped(_Proxy, Generic[Item]):
     """Can be iterated again and again, and has its source's attributes."""
 
+    _recorder: Recorder
+    _phase: str | None
+    _by_hand: Iterator[Item] | None = None
+
     def __init__(self, source: Iterable[Item], recorder: Recorder, phase: str | None) -> None:
-        self._source, self._recorder, self._phase = source, recorder, phase
-        self._by_hand: Iterator[Item] | None = None
+        vars(self).update(_source=source, _recorder=recorder, _phase=phase)
 
     def __iter__(self) -> Iterator[Item]:
         current = Pass(self._recorder, self._phase)
@@ -72,9 +95,10 @@ class Wrapped(_Proxy, Generic[Item]):
         return (_SizedBatches if isinstance(iterator, Sized) else _Batches)(iterator, current)
 
     def __next__(self) -> Item:
-        if self._by_hand is None:
-            self._by_hand = iter(self)
-        return next(self._by_hand)
+        batches = self._by_hand
+        if batches is None:
+            batches = vars(self)["_by_hand"] = iter(self)
+        return next(batches)
 
 
 class _SizedWrapped(_WithLength, Wrapped[Item]):
