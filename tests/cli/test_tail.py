@@ -1,3 +1,5 @@
+import os
+
 from tests.support.processes import WATCHTRAIN
 from tests.support.streams import FakeHost
 from watchtrain.records.findings import Finding
@@ -27,6 +29,41 @@ def test_it_waits_for_the_run_tells_findings_as_they_come_and_ends_with_it(lab):
     host.save(lab.runs)
     assert tail.stdout.read().endswith(" finished at step 10 after 5 s, with 1 finding\n")
     assert tail.wait() == 0
+
+
+def launched(restarts, state, **ending):
+    host = FakeHost("elastic", attempt=restarts)
+    settings = {"TORCHELASTIC_RESTART_COUNT": str(restarts), "TORCHELASTIC_MAX_RESTARTS": "1"}
+    host.add(host.run.lead.trainer._replace(settings=settings))
+    host.steps(3, loss=1.0)
+    host.end(state, **ending)
+    return host
+
+
+def test_it_stays_while_torchrun_has_restarts_left(lab):
+    launched(0, "failed", exit_status=3).save(lab.runs)
+    tail = lab.spawn([*WATCHTRAIN, "tail"])
+    assert next_line(tail).startswith("critical crash: Exited with status 3")
+    assert next_line(tail) == "elastic failed; waiting for torchrun to start it again"
+    launched(1, "failed", exit_status=4).save(lab.runs)
+    said = tail.stdout.read()
+    assert "was started again" in said
+    assert "Exited with status 4" in said
+    assert "waiting" not in said
+
+
+def test_it_waits_for_no_restart_when_torchrun_itself_was_ended(lab):
+    launched(0, "killed", signal="SIGTERM").save(lab.runs)
+    assert "waiting" not in lab.cli("tail").stdout
+
+
+def test_a_stream_with_nothing_to_read_ends_it_and_can_be_listed_and_deleted(lab):
+    stream = lab.write("", "runs/empty/0000-00000-0.wt")
+    os.utime(stream, (0, 1))
+    assert "before it recorded anything" in lab.cli("tail", "empty", status=2).stderr
+    assert "no readable records" in lab.cli("ls").stdout
+    lab.cli("rm", "empty")
+    assert not stream.parent.exists()
 
 
 def test_attach_without_a_terminal_follows_each_run_under_its_name(lab):

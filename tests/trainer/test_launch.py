@@ -149,8 +149,9 @@ def test_a_scheduler_that_counts_no_requeues_has_them_told_from_a_second_script(
 def test_torchrun_restarting_its_ranks_continues_the_run(lab):
     lab.call(["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=1", "train.py", "fail-once"])
     assert shapes(lab) == [([0, 1], 1)]
-    run = lab.report()["run"]
-    assert (run["state"], run["attempts"]) == ("finished", 2)
+    report = lab.report()
+    assert (report["run"]["state"], report["run"]["attempts"]) == ("finished", 2)
+    assert [(item["kind"], item["active"]) for item in report["findings"]] == [("crash", False)]
 
 
 def test_spawned_ranks_and_those_known_only_to_torch_distributed(lab):

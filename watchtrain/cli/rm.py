@@ -4,7 +4,7 @@ import shutil
 
 from watchtrain.cli import text
 from watchtrain.runs.catalog import local_runs, matching_runs
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.summary import Summary
 
 
@@ -29,7 +29,11 @@ def _only(reference: str, runs: list[Summary]) -> Summary:
     at_path = [run for run in runs if os.path.realpath(run.path) == os.path.realpath(reference)]
     if not reference or (not at_path and os.sep in reference and os.path.exists(reference)):
         raise RunError(f"{reference!r} is not one of the runs that watchtrain ls lists")
-    first, *others = at_path or matching_runs(reference, runs)
+    try:
+        first, *others = at_path or matching_runs(reference, runs)
+    except NoRunYet as error:
+        hint = "; rm deletes only this machine's runs" if ":" in reference else ""
+        raise RunError(f"{error}{hint}") from None
     if others:
         ids = ", ".join(run.id for run in [first, *others][:5])
         raise RunError(f"{reference!r} matches {len(others) + 1} runs ({ids}): name them by id")

@@ -13,6 +13,7 @@ from watchtrain.model import names, timing, words
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.rules.closing import closing_lines
+from watchtrain.rules.death import restart_expected
 from watchtrain.rules.reporting import finding_line
 from watchtrain.rules.time_limit import seconds_left
 from watchtrain.rules.verdict import troubles
@@ -29,6 +30,8 @@ _LONGEST_STATUS_SECONDS = 60.0
 _STATUS_GROWTH = 1.25
 # A run that has just ended may yet get an exit status.
 _SETTLE_SECONDS = 1.0
+# torchrun gives the other ranks 30 s to end, and the script then has to come as far as `start` again.
+_RESTART_SECONDS = 180.0
 _STALE_SECONDS = 5.0
 _KEPT_ROWS = 2048
 
@@ -84,6 +87,7 @@ class _Tail:
         self._notes: set[str] = set()
         self._is_troubled = False
         self._attempt: int | None = None
+        self._awaits_restart = False
 
     def close(self) -> None:
         if self._follower:
@@ -100,16 +104,14 @@ class _Tail:
             self._is_troubled = bool(trouble)
             yield trouble or "following again"
         if state.lead is None:
-            if state.all_hosts and all(host.presence.status != "alive" for host in state.hosts):
+            if self._follower.is_abandoned:
                 raise RunError(f"{self.reference or 'the newest run'} ended before it recorded anything")
             return
         if self._attempt is not None and state.attempt != self._attempt:
+            self._told["crash", ""] = False, "critical"  # over, and the next one is news
             yield f"{state.name} was started again"
         self._attempt = state.attempt
-        self._ended_at = None if state.state == "running" else self._ended_at or now
-        self.is_over = (
-            self._ended_at is not None and max(now - self._ended_at, state.age_seconds) >= _SETTLE_SECONDS
-        )
+        yield from self._watch_for_end(state, now)
         if self.is_over or (now >= self._status_due and state.state == "running" and not trouble):
             self._status_due = now + (self._every_seconds or self._status_seconds)
             self._status_seconds = min(self._status_seconds * _STATUS_GROWTH, _LONGEST_STATUS_SECONDS)
@@ -121,6 +123,18 @@ class _Tail:
             self._notes.update(state.notices)
         if self.is_over:
             yield closing_lines(state)[0]
+
+    def _watch_for_end(self, run: Run, now: float) -> Iterator[str]:
+        if run.state == "running":
+            self._ended_at, self._awaits_restart = None, False
+            return
+        self._ended_at = self._ended_at or now
+        seconds, restarts = max(now - self._ended_at, run.age_seconds), restart_expected(run)
+        self.is_over = seconds >= (_RESTART_SECONDS if restarts else _SETTLE_SECONDS)
+        if restarts and not (self.is_over or self._awaits_restart):
+            self._awaits_restart = True
+            yield from self._findings(run)
+            yield f"{run.name} {run.state}; waiting for torchrun to start it again"
 
     def _open(self) -> Iterator[str]:
         is_first, self._looked = self._looked == -math.inf, time.monotonic()

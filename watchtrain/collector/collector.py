@@ -28,6 +28,7 @@ from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Muted, Notice, Opening, Signalled, State
 from watchtrain.records.registry import Record, encode
 from watchtrain.records.wire import Chunk, Options, Sync, Viewer
+from watchtrain.rules.death import cause_of_death, restart_expected
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs import liveness
 from watchtrain.runs.remote.pointers import leave_pointer
@@ -56,6 +57,7 @@ class Collector:
         self._viewers: set[Peer] = set()
         self._said: set[str] = set()
         self._concluded: State | None = None
+        self._ticks, self._tick_due = 0, 0.0
         try:
             run_id, launch = in_background(lambda: identity.claim_run(runs, launch)).result(_CLAIM_SECONDS)
         except Exception:  # the disk's trouble is reported when the journal meets it
@@ -76,33 +78,32 @@ class Collector:
         in_background(lambda: leave_pointer(runs))
 
     def serve(self) -> None:
-        began, ticks, known, ended = time.monotonic(), 0, 0, 0
-        tick_due = began
+        began = time.monotonic()
         while not self._is_over(began):
-            exiting = any(not one.done and not one.peer.is_open for one in self._roster.trainers.values())
-            wait = (
-                _EXIT_POLL_SECONDS if exiting else min(max(tick_due - time.monotonic(), 0.0), _POLL_SECONDS)
-            )
-            for peer, records in self._server.poll(wait if known else _POLL_SECONDS):
-                self._receive(peer, records)
-            is_tick = (
-                time.monotonic() >= tick_due or len(self._roster.trainers) > known or bool(self._signals)
-            )
-            known = len(self._roster.trainers)
-            self._store_news(thorough=is_tick)
-            # The first rank to die is told of at once, before those on other nodes follow it.
-            is_tick |= ended < (ended := known - len(self._roster.running))
-            if known and not self._roster.running:
-                self._conclude()
-            elif known and is_tick:
-                tick_due, ticks = time.monotonic() + _TICK_SECONDS, ticks + 1
-                self._tick(ticks)
-            if is_tick:
-                tick_due = max(tick_due, time.monotonic() + _TICK_SECONDS / 2)
-            self._acknowledge()
+            self._turn()
         self._withdraw()
         self._journal.flush(_LAST_FLUSH_SECONDS if self._journal.trouble is None else 0.0)
         self._alerts.close()
+
+    def _turn(self) -> None:
+        headcount = self._roster.headcount
+        for peer, records in self._server.poll(self._wait_seconds()):
+            self._receive(peer, records)
+        is_due = time.monotonic() >= self._tick_due or bool(self._signals)
+        self._store_news(thorough=is_due)
+        # The first rank to die is told of at once, before those on other nodes follow it.
+        if is_due or self._roster.headcount != headcount:
+            self._tick_due = time.monotonic() + _TICK_SECONDS
+            if self._roster.running:
+                self._tick()
+        if self._roster.trainers and not self._roster.running:
+            self._conclude()
+        self._acknowledge()
+
+    def _wait_seconds(self) -> float:
+        if self._roster.awaits_exit:
+            return _EXIT_POLL_SECONDS
+        return min(max(self._tick_due - time.monotonic(), 0.0), _POLL_SECONDS)
 
     def _now(self) -> float:
         return time.monotonic() + self._epoch
@@ -167,9 +168,10 @@ class Collector:
             self._journal.stack_requested.clear()
             self._stacks.take("request", self._roster.running)
 
-    def _tick(self, ticks: int) -> None:
-        self._concluded = None
-        self._store(self._roster.pulses() + ([] if ticks % _TICKS_PER_PROFILE else self._roster.profiles()))
+    def _tick(self) -> None:
+        self._concluded, self._ticks = None, self._ticks + 1
+        profiles = [] if self._ticks % _TICKS_PER_PROFILE else self._roster.profiles()
+        self._store(self._roster.pulses() + profiles)
         self._notice("disk", self._journal.trouble)
         self._run_rules()
         ranks, running = self._judge.ranks, self._roster.running
@@ -198,12 +200,19 @@ class Collector:
             self._run_rules(final=True)
         self._concluded = state
         self._judge.catch_up()
+        self._keep_crash(state)
         self._summarize()
         self._alerts.conclude(self._judge.run, self._judge.host, self._siblings.leads)
         self._journal.flush(_FLUSH_SECONDS)
         self._notice("disk", self._journal.trouble)
         self._alerts.flush(_FLUSH_SECONDS / 2)
         self._withdraw()
+
+    def _keep_crash(self, state: State) -> None:
+        """Readers work out why the latest attempt died. This is for when another has followed it."""
+        death = cause_of_death(self._judge.run)
+        if death and death.kind == "crash" and (state == "failed" or restart_expected(self._judge.run)):
+            self._store([death])
 
     def _acknowledge(self) -> None:
         for trainer in self._roster.trainers.values():

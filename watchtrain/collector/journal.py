@@ -21,6 +21,7 @@ from watchtrain.runs.summary import StreamName, Summary, write_summary
 MOST_UNWRITTEN_BYTES = 32 * 2**20
 _WRITE_SECONDS = 0.25
 _HUNG_SECONDS = 5.0
+_MOST_FLUSHES = 64
 
 
 @dataclass
@@ -46,7 +47,8 @@ class Journal:
         self._error: str | None = None
         self._busy_since: float | None = None
         self._request_stamp: int | None = None
-        self._wake, self._idle = threading.Event(), threading.Event()
+        self._wake = threading.Event()
+        self._flushes: deque[threading.Event] = deque(maxlen=_MOST_FLUSHES)
         in_background(self._write_forever)
 
     @property
@@ -98,9 +100,9 @@ class Journal:
 
     def flush(self, seconds: float = 0.0) -> None:
         """Write now, and wait that long at most."""
-        self._idle.clear()
+        self._flushes.append(done := threading.Event())
         self._wake.set()
-        self._idle.wait(seconds)
+        done.wait(seconds)
 
     def _add(self, data: bytes, steps: Counter[int]) -> list[Chunk]:
         if not data:
@@ -121,6 +123,7 @@ class Journal:
         while True:
             self._wake.wait(_WRITE_SECONDS)
             self._wake.clear()
+            flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
             self._busy_since, file, summary = time.monotonic(), self._file, self.summary
             try:
                 self._write(file)
@@ -135,8 +138,8 @@ class Journal:
             else:
                 self._error = None
             self._busy_since = None
-            if not self._wake.is_set():
-                self._idle.set()
+            for done in flushes:
+                done.set()
 
     def _write(self, file: _File) -> None:
         pieces = list(file.unwritten)

@@ -30,6 +30,16 @@ class Roster:
     def running(self) -> list[Followed]:
         return [trainer for trainer in self.trainers.values() if not trainer.has_ended]
 
+    @property
+    def headcount(self) -> tuple[int, int]:
+        """Changes when a trainer joins or ends."""
+        return len(self.trainers), len(self.running)
+
+    @property
+    def awaits_exit(self) -> bool:
+        """A trainer has hung up, and how it ended is yet to be learnt."""
+        return any(not trainer.done and not trainer.peer.is_open for trainer in self.trainers.values())
+
     def receive(self, peer: Peer, records: list[Record]) -> tuple[list[Record], int | None]:
         """Returns what is to be stored, and the number of the last batch that it completes."""
         stored: list[Record] = []

@@ -68,6 +68,22 @@ def cause_of_death(run: Run) -> Finding | None:
     )
 
 
+def restart_expected(run: Run) -> bool:
+    """A rank has failed by itself, under a torchrun that has restarts left."""
+    if any(host.fact(Signalled) or host.fact(Stopped) for host in run.hosts):
+        return False
+    for rank in run.current_ranks:
+        settings = (rank.trainer and rank.trainer.settings) or {}
+        used, allowed = (
+            settings.get(f"TORCHELASTIC_{name}", "") for name in ("RESTART_COUNT", "MAX_RESTARTS")
+        )
+        # The agent ends the other ranks with SIGTERM, and passes on the signal that ends itself.
+        passed_on = rank.ending and rank.ending.signal in ("SIGTERM", "SIGINT", "SIGHUP")
+        if rank.state != "finished" and not passed_on and used.isdecimal() and allowed.isdecimal():
+            return int(used) < int(allowed)
+    return False
+
+
 def memory_figures(rank: Rank) -> Iterator[str]:
     """The latest that are known."""
     for table in rank.tables(tables.ALLOCATOR).values():

@@ -55,6 +55,8 @@ def _distinct_findings(run: Run) -> Iterator[Finding]:
         for key, finding in host.findings.items():
             if finding.active and host.opening.attempt < run.attempt:
                 finding = finding._replace(cleared=host.now)
+            elif finding.kind == "crash":
+                continue  # a collector's view, from before all the other nodes had spoken
             alike.setdefault(key, []).append((finding, host.name))
     if death := cause_of_death(run):
         alike[death.kind, death.subject] = [(death, "")]

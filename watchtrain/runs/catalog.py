@@ -132,6 +132,8 @@ def _summarize_by_reading(folder: str, files: dict[str, os.stat_result]) -> Summ
     with Follower(FolderFeed(folder), keep=256) as follower:
         try:
             follower.refresh()
+            if follower.run.lead is None and follower.is_abandoned:
+                raise RunError(follower.feed.trouble or "it holds no readable records")
         except RunError as error:
             name = os.path.basename(folder)
             summary = Summary(id=name, name=name, state="lost", started=0, host="", worst_message=str(error))

@@ -17,6 +17,12 @@ class Follower:
         self.feed = feed
         self.run = Run(keep)
         self._backlog: Iterator[Chunk | Presence] | None = None
+        self._written_to: dict[str, bool] = {}  # by stream
+
+    @property
+    def is_abandoned(self) -> bool:
+        """It has streams, and nobody writes to any of them. Known also of those that cannot be read."""
+        return bool(self._written_to) and not any(self._written_to.values())
 
     def refresh(self, seconds: float = math.inf) -> bool:
         """Apply what is new, for about `seconds` at most. Returns whether it caught up. Raises RunError."""
@@ -32,6 +38,7 @@ class Follower:
     def apply(self, item: Chunk | Presence) -> None:
         """For callers that read the feed on another thread."""
         if isinstance(item, Presence):
+            self._written_to[item.stream] = item.status == "alive"
             self.run.note_presence(item)
             return
         try:

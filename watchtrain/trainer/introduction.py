@@ -20,6 +20,8 @@ STORED_VARIABLES = (
     "SLURM_CPUS_PER_TASK",
     "SLURM_MEM_PER_NODE",
     "SLURM_JOB_PARTITION",
+    "TORCHELASTIC_MAX_RESTARTS",
+    "TORCHELASTIC_RESTART_COUNT",
 )
 _LIBRARIES = ("torch", "lightning", "pytorch_lightning", "transformers", "accelerate", "jax", "keras")
 _MOST_WORDS = 500
