@@ -102,3 +102,20 @@ def test_a_deadlocked_loader_worker_is_blamed(lab):
     assert lab.finding("stall")["where"].endswith("train.py:7")
     shown = lab.cli("stack").stdout
     assert "loader worker" in shown and "threading.Event().wait()" in shown
+
+
+def test_work_that_follows_a_pass_within_its_phase_is_not_held_to_the_pace_of_its_batches(lab):
+    lab.start("""
+        import sys, watchtrain
+        watch = watchtrain.start()
+        watch.step(1.0)
+        with watch.phase("validation"):
+            list(watch.wrap(range(10)))
+            sys.stdin.read()
+    """)
+
+    def pulse():
+        seen = lab.report() and lab.load().lead.pulse
+        return seen if seen and seen.phase == "validation" else None
+
+    assert until(pulse).batches == 0

@@ -46,6 +46,15 @@ def test_a_quick_loop_is_flagged_at_ten_seconds_and_clears_when_it_moves():
     assert not host.firing
 
 
+def test_a_routine_stack_does_not_hide_the_workers_that_were_just_asked_for():
+    host = trained()
+    trainer, worker = Stack(0, 1, False, (LOOP,)), Stack(0, 2, True, (DATASET,))
+    host.add(Stacks(host.now, "request", (trainer, worker)), Stacks(host.now + 0.1, "routine", (trainer,)))
+    assert host.run.lead.stacks() == [trainer, worker]
+    host.add(Stacks(host.now + 30, "routine", (trainer,)))
+    assert host.run.lead.stacks() == [trainer]
+
+
 def test_a_slow_loop_sets_its_own_limit():
     assert seconds_until_stall(trained(step_seconds=30, count=5)) == 150
 
@@ -55,6 +64,27 @@ def test_a_phase_without_a_pace_gets_longer_but_a_hang_in_it_is_flagged(phase):
     host = FakeHost(rules=stall.RULES) if phase == tables.STARTUP else trained()
     assert seconds_until_stall(host, phase=phase) == 45
     assert f"in {phase}" in host.firing["stall"].message
+
+
+def test_so_is_the_first_batch_of_a_validation_that_has_run_before():
+    host = trained()
+    for _ in range(3):
+        host.phase(tables.VALIDATION, 1.0)
+    assert seconds_until_stall(host, phase=tables.VALIDATION, fetching=1) == 10
+
+
+@pytest.mark.parametrize(("fetching", "seconds"), [(0, None), (1, 10)])
+def test_a_notebooks_later_cells_are_not_training_until_they_fetch(fetching, seconds):
+    host = trained()
+    host.now += 5
+    host.pulse(tables.PAUSED, idle_seconds=5)
+    for waited in range(1, 100):
+        host.now += 1
+        host.pulse(idle_seconds=5 + waited, fetching=fetching)
+        host.judge()
+        if host.firing:
+            break
+    assert (waited if host.firing else None) == seconds
 
 
 def test_validation_that_has_shown_its_pace_is_flagged_as_soon_as_training():

@@ -10,7 +10,7 @@ from watchtrain.model.states import STATE_WITHOUT_ENDING
 from watchtrain.model.store import Store
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Ending, State, Trainer
-from watchtrain.records.stacks import Site, Stack
+from watchtrain.records.stacks import Site, Stack, Stacks
 
 _FRESH_STACK_SECONDS = 5.0
 
@@ -93,7 +93,12 @@ class Rank(Store):
 
     def stacks(self, since: float = -math.inf) -> list[Stack]:
         """The newest stacks of the trainer and its workers, if they were taken after `since`."""
-        for taken in sorted(self.host.stacks.values(), key=lambda taken: -taken.time):
+
+        def worth(taken: Stacks) -> float:
+            """Routine ones lack the workers, so they do not replace others that are still fresh."""
+            return taken.time - (_FRESH_STACK_SECONDS if taken.reason == "routine" else 0.0)
+
+        for taken in sorted(self.host.stacks.values(), key=worth, reverse=True):
             own = [stack for stack in taken.stacks if stack.rank == self.number]
             if own and taken.time > since:
                 age = self.now - taken.time if self.now - taken.time > _FRESH_STACK_SECONDS else 0.0

@@ -57,9 +57,10 @@ def standstill(rank: Rank, thresholds: Thresholds, false_alarms: int = 0) -> Sta
     pulse = rank.pulse
     if pulse is None or pulse.phase == tables.PAUSED or rank.state != "running":
         return Standstill(0.0, 0.0, math.inf)
-    idle = min(
-        pulse.idle_seconds, pulse.time - (rank.table(tables.PULSES, tables.PAUSED).last("time") or 0.0)
-    )
+    since_prompt = pulse.time - (rank.table(tables.PULSES, tables.PAUSED).last("time") or -math.inf)
+    if since_prompt < pulse.idle_seconds and not pulse.fetching:
+        return Standstill(0.0, 0.0, math.inf)  # a notebook's next cell need have nothing to do with training
+    idle = min(pulse.idle_seconds, since_prompt)
     if idle + silent_seconds(rank) < thresholds.stall_seconds / 2:
         return Standstill(idle, idle, thresholds.stall_seconds)
     paced = _paced_limit(rank, pulse, thresholds, false_alarms)
@@ -94,7 +95,8 @@ def _paced_limit(rank: Rank, pulse: Pulse, thresholds: Thresholds, false_alarms:
         recurring = recurring if false_alarms > 1 or recurring < least else 0.0
         return max(least, float(usual), _TIMES_RECURRING_GAP * recurring, _epoch_start_limit(rank, pulse))
     is_custom = pulse.phase not in (tables.CHECKPOINT, tables.STARTUP, tables.VALIDATION, tables.TEST)
-    repeats = len(rank.table(tables.PHASES, pulse.phase)) if is_custom else 0
+    awaits_batch = pulse.fetching and pulse.phase != tables.STARTUP
+    repeats = len(rank.table(tables.PHASES, pulse.phase)) if is_custom or awaits_batch else 0
     if max(pulse.batches, repeats) >= _BATCHES_FOR_A_PACE:
         return max(least, _TIMES_MEDIAN_STEP * _longest_earlier_gap(rank, pulse))
     return None
