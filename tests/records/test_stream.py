@@ -102,6 +102,19 @@ def test_frames_are_found_again_after_bytes_go_missing():
     assert len(run.curve("loss").values) == 798
 
 
+@pytest.mark.parametrize("start", [0, 512])
+def test_a_lost_block_at_the_start_costs_only_what_was_in_it(start):
+    host = FakeHost("named")
+    for _ in range(1000):
+        host.steps(loss=0.5)
+    host.data[start : start + 512] = bytes(512)
+    run = Run()
+    run.feed(host.stream, bytes(host.data))
+    assert (run.name, run.step) == ("named", 1000)
+    assert len(run.curve("loss").steps) > 980
+    assert "damaged" in run.notices[0]
+
+
 def test_a_newer_format_is_refused_by_name():
     with pytest.raises(frames.FormatError, match=r"format 2.*upgrade watchtrain"):
         Decoder().feed(frames.preamble(2))

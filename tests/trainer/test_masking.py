@@ -12,6 +12,8 @@ from watchtrain.trainer.masking import mask_command, mask_text
         ["--PASSWORD", "SECRET"],
         ["--aws-secret-access-key", "SECRET"],
         ["logger.api_key=SECRET"],
+        ["--accessKey", "SECRET"],
+        ["--db-pass", "SECRET"],
         ["--db", "postgresql://me:SECRET@db/runs"],
         ["https://me:SECRET@example.org/data?signature=SECRET"],
         ["https://hooks.example.org/services/SECRET"],
@@ -36,6 +38,15 @@ def test_ordinary_arguments_are_kept():
         "s3://bucket/x",
     )
     assert mask_command(words) == words
+
+
+def test_error_messages_lose_secrets_that_have_no_quotes():
+    said = mask_text("401: api_key=9f3SECRET and Authorization: Token SECRET77 were refused")
+    assert said == "401: api_key=*** and Authorization: Token *** were refused"
+    assert (
+        mask_text("max(runs, key=score_at_5, token=args.token)")
+        == "max(runs, key=score_at_5, token=args.token)"
+    )
 
 
 def test_source_lines_keep_their_shape():

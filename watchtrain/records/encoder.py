@@ -6,11 +6,15 @@ import numpy as np
 
 from watchtrain.records import frames, tables
 from watchtrain.records.decoder import Floats, Rows
+from watchtrain.records.lifecycle import Opening, Plan, Trainer
 from watchtrain.records.registry import Record, encode, fact_key, is_fact
 from watchtrain.records.tables import Layout
 
 # After so many layouts for the same columns, all go wide: each layout repeats every name.
 _MOST_WIDENINGS = 4
+# A lost disk block takes both copies of a frame, so what the rest depends on is repeated further on.
+_FIRST_REPEAT_BYTES, _MOST_BYTES_BETWEEN_REPEATS = 2**14, 2**20
+_LEAST_BYTES_PER_REPEATED_BYTE = 20
 
 
 class Encoder:
@@ -20,17 +24,28 @@ class Encoder:
         self.facts: dict[Hashable, Record] = {}
         self._layouts: dict[Hashable, tuple[Layout, int]] = {}
         self._next_channel = frames.FIRST_ROWS_CHANNEL
+        self._written, self._repeat_due = 0, _FIRST_REPEAT_BYTES
 
     def begin(self) -> bytes:
         """Start a stream, or a new one that carries on from this one's facts."""
         self._layouts.clear()
+        self._written, self._repeat_due = 0, _FIRST_REPEAT_BYTES
         self._next_channel = frames.FIRST_ROWS_CHANNEL
         return frames.preamble() + b"".join(encode(item) * 2 for item in self.facts.values())
 
     def encode(self, records: Iterable[Record]) -> bytes:
-        return b"".join(
+        data = b"".join(
             self._rows(item) if isinstance(item, Rows) else self._record(item) for item in records
         )
+        self._written += len(data)
+        return data + self._repeat() if self._written >= self._repeat_due else data
+
+    def _repeat(self) -> bytes:
+        facts = [item for item in self.facts.values() if isinstance(item, (Opening, Trainer, Plan))]
+        data = b"".join(map(encode, [*facts, *(layout for layout, _ in self._layouts.values())]))
+        gap = min(self._written, _MOST_BYTES_BETWEEN_REPEATS)
+        self._repeat_due = self._written + max(gap, _LEAST_BYTES_PER_REPEATED_BYTE * len(data))
+        return data
 
     def _record(self, item: Record) -> bytes:
         if not is_fact(item):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 MASK = "***"
 
 _SECRET_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth|authorization|webhook|notify|"
-    r"api[-_.]?key|(?<![a-z])key|on[-_]finding)(?:[-_](?:key|id|url|value))?"
+    r"(?:token|secrets?|passw(?:or)?d|passphrase|pwd|credentials?|auth|authorization|webhook|notify|"
+    r"(?:api|access|secret|private)[-_.]?key|(?<![a-z])(?:key|pass)|on[-_]finding)(?:[-_](?:key|id|url|value))?"
 )
 _PLAIN_SCHEMES = ("s3", "gs", "az", "hdfs", "file", "tcp", "env", "hf", "http", "https")
 _MOST_CHARACTERS = 20_000
@@ -23,6 +23,8 @@ def _patterns() -> tuple[re.Pattern[str], ...]:
         re.compile(
             rf"""(?i)({_SECRET_NAME}["'\]]{{0,2}}\s{{0,3}}[=:,]\s{{0,3}}\[?[a-z]?)("[^"]*"|'[^']*')"""
         ),
+        # Without quotes, as in an error message. The digit tells it from a variable in a line of source.
+        re.compile(rf"(?i)({_SECRET_NAME}[=:] ?(?:Token |Basic )?)(?=[a-z+/-]*\d)[\w+/-]{{7,}}"),
         re.compile(r"""(?i)\b([a-z][a-z0-9+]{0,20})://([^\s"']+)"""),
         re.compile(
             r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|xox[abp]-|wandb_v1_|AKIA)[\w-]{16,}|(?<=Bearer )[\w.~+/=-]+"
@@ -31,10 +33,10 @@ def _patterns() -> tuple[re.Pattern[str], ...]:
 
 
 def mask_text(text: str) -> str:
-    """Hide quoted values with secret names, well-known token shapes, and the secret parts of URLs."""
-    _, _, quoted, url, token = _patterns()
+    """Hide values with secret names, well-known token shapes, and the secret parts of URLs."""
+    _, _, quoted, bare, url, token = _patterns()
     text = quoted.sub(rf'\1"{MASK}"', text[:_MOST_CHARACTERS])
-    return token.sub(MASK, url.sub(_mask_url, text))
+    return token.sub(MASK, url.sub(_mask_url, bare.sub(rf"\1{MASK}", text)))
 
 
 def mask_command(words: Sequence[str]) -> tuple[str, ...]:

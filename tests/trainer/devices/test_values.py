@@ -158,7 +158,8 @@ def test_values_of_a_training_thread_that_has_ended_are_read_at_the_close(cuda, 
     assert got == [1.0]
 
 
-def test_closing_gives_up_on_a_card_that_hangs_or_has_failed(cuda, devices):
+def test_closing_gives_up_on_a_card_that_hangs_or_has_failed(cuda, devices, capsys, monkeypatch):
+    monkeypatch.setattr("watchtrain.trainer.warn._said", set())
     got = []
     cuda.launch(math.inf)
     devices.read_later(cuda.tensor(1.0), got.append)
@@ -166,6 +167,7 @@ def test_closing_gives_up_on_a_card_that_hangs_or_has_failed(cuda, devices):
     cuda.failed = True
     devices.close(0.01)
     assert got == []
+    assert "the last values (1) are left out" in capsys.readouterr().err
 
 
 def test_a_distributed_tensor_is_read_only_if_every_rank_has_the_whole(cuda, devices):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from watchtrain.trainer.devices.values import CudaValues, Deliver, PromisedValues
 from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.warn import warn_once
 
 if TYPE_CHECKING:  # loaded once the script uses CUDA, to keep `start` quick
     from watchtrain.trainer.devices.allocator import Allocator
@@ -105,6 +106,10 @@ class Devices:
                 if time.monotonic() >= deadline or not any(queue.waiting for queue in queues):
                     break
                 time.sleep(_CLOSING_POLL_SECONDS)
+            if left := sum(len(queue.waiting) for queue in queues):
+                warn_once(
+                    "last values", f"the device was still busy, so the last values ({left}) are left out"
+                )
             if self._timer:
                 self._timer.collect()
 
