@@ -14,8 +14,8 @@ _IDLE: dict[IdleCause, tuple[str, str]] = {
         "Call optimizer.step(), with its parentheses, after backward().",
     ),
     "rarely steps": (
-        "The {} optimizer steps so rarely that most batches' gradients are cleared unused",
-        "Move optimizer.step() into the loop over batches; to accumulate, call zero_grad() only after it.",
+        "The {} optimizer steps only after each epoch, and most batches' gradients are cleared unused",
+        "Move optimizer.step() into the loop over batches.",
     ),
     "other parameters": (
         "The {} optimizer holds other parameters than the model's, so the weights stay as they are",

@@ -96,6 +96,16 @@ def test_what_is_bounded_or_shared_is_no_leak():
     assert not leaks_of(step)
 
 
+def test_a_reservoir_that_fills_over_epochs_is_no_leak():
+    kept, capacity = [], 10_000
+
+    def step(number, loss):
+        if number < capacity:
+            kept.append(torch.zeros(4096))
+
+    assert not leaks_of(step, epoch_steps=30)
+
+
 def test_a_cache_leaks_only_if_it_goes_on_growing_over_epochs():
     def with_keys(keys):
         cache = {}

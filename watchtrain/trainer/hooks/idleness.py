@@ -95,7 +95,9 @@ class IdlenessCheck:
         self._starved_steps = 0 if fed is not None else self._starved_steps + 1
         if self._starved_steps == _LEAST_STEPS // 2:
             self._step_line, self._next_audit = users_line(), self._backwards + 1
-        wasteful = self._updates.discarded_batches >= _LEAST_DISCARDED_BATCHES and self._loop.source
+        # Within a pass, an inner loop of meta-learning may have used those gradients by hand.
+        is_after_pass = self._loop.source and not self._updates.has_loader
+        wasteful = is_after_pass and self._updates.discarded_batches >= _LEAST_DISCARDED_BATCHES
         self._wasteful_updates = self._wasteful_updates + 1 if wasteful else 0
         if self._wasteful_updates == _LEAST_WASTEFUL_UPDATES:
             self._post(self._fact("rarely steps", optimizer, users_line()))

@@ -24,6 +24,7 @@ BELOW_TRAINER_VARIABLE = "WATCHTRAIN_BELOW_TRAINER"
 
 PATIENCE_SECONDS = 10.0
 _LAUNCHER_MODULES = ("torch.distributed.run", "accelerate.commands.launch", "deepspeed.launcher.runner")
+_HOOKED_LIBRARIES = ("torch", "safetensors", "tensorboardX", "wandb")
 _CHILD_FAILURES = ("CalledProcessError", "ProcessRaisedException", "ProcessExitedException")
 _FRAMEWORKS = (
     ("lightning.pytorch.trainer.trainer", "fit", "watchtrain.lightning"),
@@ -150,10 +151,24 @@ def _start_timer() -> None:
 def _wait_for_hang() -> None:
     while _tripwires:
         time.sleep(PATIENCE_SECONDS)
-        importing = getattr(getattr(sys.modules.get("torch"), "__spec__", None), "_initializing", False)
-        if not importing and threading.main_thread().is_alive() and _is_script() and not _has_children():
+        if (
+            not _is_importing()
+            and threading.main_thread().is_alive()
+            and _is_script()
+            and not _has_children()
+        ):
             _begin()
             return
+
+
+def _is_importing() -> bool:
+    """A library that is half imported cannot be hooked. On a network file system that takes a while."""
+    specs = (
+        vars(module).get("__spec__")
+        for name, module in sys.modules.copy().items()
+        if name.startswith(_HOOKED_LIBRARIES) and type(module) is type(sys)
+    )
+    return any(getattr(spec, "_initializing", False) for spec in specs)
 
 
 def _note_crash() -> None:

@@ -21,6 +21,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LAST_NAME = re.compile(r"""(\w+)((?:\[[^\]]*\])*)$""")
 _CACHE = re.compile(r"cache|memo(?!ry)", re.I)
 _LEAST_LENGTH = re.compile(r"batch|\bbs\b|\bmin|warm|start", re.I)
+_CAPACITY = re.compile(r"capacity|max_?(?:size|len)|(?:buffer|memory|queue)_size|limit", re.I)
 _COUNTING = re.compile(r"\b(?:t?range|count|cycle)\([^,]*\)")
 # Conditions that do not stop being true as the run goes on.
 _ALWAYS_AGAIN = re.compile(r"__name__|%|\btrain(?:ing)?\b|\brank\b|debug|verbose")
@@ -154,6 +155,8 @@ class _Holder(NamedTuple):
                 is_emptiness = any(isinstance(side, ast.Constant) and side.value in (0, 1) for side in sides)
                 is_least = is_emptiness or _LEAST_LENGTH.search(ast.unparse(node).replace(self.word, ""))
                 return not is_least and any(map(self._is_its_length, sides))
+            case ast.If(test=test):
+                return _CAPACITY.search(ast.unparse(test)) is not None
             case ast.ExceptHandler(type=ast.Name(id="KeyError")):
                 return True
         return False
