@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from watchtrain import places
-from watchtrain.collector import identity
+from watchtrain.collector import identity, leftovers
 from watchtrain.collector.alerts import Alerts
 from watchtrain.collector.deadline import find_deadline
 from watchtrain.collector.journal import Journal
@@ -76,6 +76,7 @@ class Collector:
         self._store([opening])
         in_background(lambda: self._posted.extend(filter(None, [find_deadline(launch)])))
         in_background(lambda: leave_pointer(runs))
+        in_background(leftovers.sweep)
 
     def serve(self) -> None:
         began = time.monotonic()

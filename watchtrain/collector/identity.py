@@ -13,14 +13,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
-import psutil
 
 from watchtrain import places
 from watchtrain.collector.bulletins import create_exclusively
 from watchtrain.records.launch import Launch
 from watchtrain.runs.catalog import summarize_folder
 from watchtrain.runs.liveness import FolderClock
-from watchtrain.trainer.launch import TALLY_PREFIX
 
 _SUFFIX = ".claim"
 _FAMILY_LENGTH = 8
@@ -56,15 +54,13 @@ def run_id_of(key: str) -> str:
 
 def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
     """The run's id, and the launch with its attempt; the same for a collector that is started again."""
-    _sweep_tallies()
     if not launch.family:
         return run_id_of(launch.seat), launch
     os.makedirs(runs, mode=0o700, exist_ok=True)
     family = os.path.join(runs, run_id_of(launch.family)[:_FAMILY_LENGTH])
     clock = FolderClock(runs)
-    lost: set[tuple[str, int]] = (
-        set()
-    )  # attempts that another founded first, which a listing may not show yet
+    # Attempts that another founded first, which a listing may not show yet.
+    lost: set[tuple[str, int]] = set()
     while True:
         counts = sorted(_counts(family, [folder for folder, _ in lost]), reverse=True)
         folders = [f"{family}{count:02x}" for count in counts[:_MOST_CANDIDATES]]
@@ -194,11 +190,3 @@ def _enter(folder: str, launch: Launch) -> tuple[str, Launch]:
     member = _Member(launch.attempt, launch.node, launch.seat, launch.launcher, int(launch.started * 1000))
     create_exclusively(os.path.join(folder, "-".join(map(str, member)) + _SUFFIX))
     return os.path.basename(folder), launch
-
-
-def _sweep_tallies() -> None:
-    folder = places.socket_folder()
-    for name in os.listdir(folder):
-        if name.startswith(TALLY_PREFIX) and not psutil.pid_exists(int(name.split("-")[1])):
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.join(folder, name))

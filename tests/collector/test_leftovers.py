@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+from watchtrain import places
+from watchtrain.collector.leftovers import sweep
+from watchtrain.runs import liveness
+from watchtrain.runs.summary import Summary, write_summary
+
+
+def test_only_old_sockets_whose_processes_are_all_gone_are_swept(tmp_path, monkeypatch):
+    monkeypatch.setattr(places, "_SOCKET_PARENTS", (str(tmp_path),))
+    folder, here = Path(places.socket_folder()), liveness.this_machine()
+    alive, dead = (os.getpid(), liveness.start_time(os.getpid())), (os.getpid(), -100.0)
+    for name, machine, processes, modified in (
+        ("dead", here, (dead,), (0, 0)),
+        ("young", here, (dead,), None),
+        ("trainer-lives", here, (dead, alive), (0, 0)),
+        ("in-a-container", "elsewhere", (dead,), (0, 0)),
+    ):
+        (folder / name).touch()
+        os.utime(folder / name, modified)
+        about = {"id": name, "name": name, "state": "running", "started": 0.0, "host": ""}
+        write_summary(f"{folder / name}.json", Summary(**about, machine=machine, processes=processes))
+    sweep()
+    assert {path.stem for path in folder.iterdir()} == {"young", "trainer-lives", "in-a-container"}
+    assert len(list(folder.iterdir())) == 6
