@@ -62,6 +62,8 @@ class Courier:
             count += 1
             try:
                 wait_for_a_fair_moment(count)
+                if self._stop.is_set():
+                    break  # the script now waits for this thread, which is no line of its own
                 fetching = recorder.fetching or (False if recorder.times_fetches else None)
                 if paused := self._sampler.sample(recorder.thread, recorder.phase, fetching):
                     recorder.paused_seconds += paused
