@@ -67,7 +67,7 @@ def wait_until_alike(terminal, viewer):
 
 def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view):
     viewer = view(scenes.dead("損失-run"), size=(100, 30))
-    with attach(lab, size=(100, 30)) as terminal:
+    with attach(lab, size=(100, 30), COLUMNS="80", LINES="24") as terminal:
         wait_until_alike(terminal, viewer)
         for key in ("2", "5", "3", "1", "Left", "+", "+", "Enter"):
             terminal.press(key)

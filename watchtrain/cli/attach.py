@@ -35,6 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
     # The charts do no linear algebra, and a pool of threads for it costs start-up time on a large node.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ESCDELAY", "25")  # milliseconds; read by Textual as it is imported
+    for name in ("COLUMNS", "LINES"):  # Textual would take an exported size over the terminal's, for good
+        os.environ.pop(name, None)
     gc.disable()  # imports make many objects and no garbage
 
     from watchtrain.runs.sources import open_feed
