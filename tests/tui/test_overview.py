@@ -187,3 +187,8 @@ def test_losses_lead_the_metrics_and_counters_come_last(view):
     fake.steps(10, epoch=1.0, lr=0.1, loss=2.0)
     screen = view(fake).press("2")
     assert screen.index(" loss 2") < screen.index(" lr 0.1") < screen.index(" epoch 1")
+
+
+def test_a_small_chart_of_overlaid_runs_gives_every_figure_and_leaves_out_the_names(view):
+    runs = scenes.healthy("first", epochs=1), scenes.healthy("second", epochs=1, wait=0.03)
+    assert not missing(view(*runs, size=(80, 24)).look(), "━ 40 ms", "━ 67 ms")

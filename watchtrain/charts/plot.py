@@ -83,14 +83,13 @@ def plot(lines: Sequence[Line], picture: Picture, earlier: Scale | None = None) 
 def extends(drawn: Plot, line: Line, count: int, start: float, end: float) -> bool:
     """Whether the samples after the first `count` reach another cell, or stand out from those before."""
     new, recent = line.y[count:], line.y[max(count - _RECENT_SAMPLES, 0) : count]
-    if not len(new) or drawn.scale is None:
+    if not len(new) or drawn.scale is None or (line.nan == "value" and not np.isfinite(new).all()):
         return True
     width = drawn.cells.shape[1] - drawn.gutter
     was, now = column_of(line.x[[count - 1, -1]] - line.origin, start, end, width).tolist()
-    low, high, lowest, highest = drawn.scale.dots(
-        np.array([recent.min(), recent.max(), new.min(), new.max()])
-    )
-    return bool(was != now or not (np.isnan(low) or low - 1 < lowest <= highest < high + 1))
+    bounds = [bound.reduce(values) for values in (recent, new) for bound in (np.fmin, np.fmax)]
+    low, high, lowest, highest = drawn.scale.dots(np.array(bounds))
+    return bool(was != now or lowest < low - 1 or highest > high + 1)
 
 
 def column_of(x: Floats | float, start: float, end: float, width: int) -> Indices:

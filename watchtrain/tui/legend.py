@@ -47,6 +47,12 @@ def draw(grid: Grid, area: Rect, panel: Panel, listed: list[Line], ways: list[st
         name = panel.title if len(panel.title) <= room else f"…{panel.title[1 - room :]}"
         title, listed = [title[0], (name, panel.traces[0].ink), (" ", Ink.TEXT), *listed[0]], listed[1:]
     most = 1 + min(area.height // _ROWS_PER_LEGEND_ROW, _MOST_LEGEND_ROWS)
+    if (
+        len({trace.shown for trace in panel.traces}) > 1
+        and len(flowed([title, *listed], width, most + 1)) > most
+    ):
+        # The status lines give each run's colour, so its figure matters more here than its name.
+        listed = [[("━ ", run_ink), (figure.rstrip(), ink)] for (_, run_ink), (figure, ink), _ in listed]
     lines = flowed([title, *filter(None, [panel.alert]), *listed], width, most)
     right = grid.write(top.x, top.y, [(" ", Ink.TEXT), *lines[0], (" ", Ink.TEXT)], top.width)
     note, mode = panel.note, [(" · ".join(ways), Ink.ACCENT)] * bool(ways)

@@ -35,10 +35,11 @@ def families(metrics: Iterable[str]) -> list[Family]:
     return sorted(map(_family, found.values()), key=_dullness)
 
 
-def _dullness(family: Family) -> tuple[bool, bool]:
+def _dullness(family: Family) -> tuple[bool, ...]:
     """Losses come first, and counters and timings last; the rest keep the order they were logged in."""
-    name = family.members[-1][1]
-    return not _BOOKKEEPING.isdisjoint(names.meaning(name).words), not names.is_loss(name)
+    split, name = family.members[0]
+    is_loss = names.is_loss(name)
+    return not _BOOKKEEPING.isdisjoint(names.meaning(name).words), not is_loss, is_loss and split != "train"
 
 
 def _family(members: dict[str, str]) -> Family:
