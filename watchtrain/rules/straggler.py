@@ -27,7 +27,7 @@ _LEAST_STEPS = 4
 # Of the wall time: what the others must lose, for the finding to fire and for it to stay.
 _LEAST_LOSS = 0.15
 _LEAST_LOSS_TO_STAY = 0.1
-_SAMPLES_PER_SECOND = 20
+_SAMPLES_PER_SECOND = 10
 _NOISE_DEVIATIONS = 3.5
 _LOCKSTEP_RATIO = 1.25
 # A rank whose GPU is this busy is not held back by what its Python does meanwhile.

@@ -10,8 +10,9 @@ from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
 from watchtrain.trainer.warn import warn_of_fault
 
-SAMPLE_SECONDS = 0.045  # with the wait for a fair moment, twenty samples a second
-_SAMPLES_PER_SEND = 2
+# With the wait for a fair moment, ten a second. Each waking finds the caches cold, and costs far more
+# than the work it does, so samples and sends share them.
+SAMPLE_SECONDS = 0.095
 _REPORT_SECONDS = 1.0
 _HANG_UP_SECONDS = 0.15
 _GOLDEN_RATIO = 0.6180339887
@@ -19,7 +20,7 @@ _GOLDEN_RATIO = 0.6180339887
 
 def jittered(seconds: float, count: int) -> float:
     """Uneven intervals cannot fall into step with the loop. `random` would move the script's seed."""
-    return seconds * (0.7 + 0.6 * (count * _GOLDEN_RATIO % 1))
+    return seconds * (0.8 + 0.4 * (count * _GOLDEN_RATIO % 1))
 
 
 def start_thread(target: Callable[[], None]) -> threading.Thread:
@@ -39,7 +40,8 @@ class Courier:
         self.chores: list[Callable[[], None]] = []
         self._recorder, self._link = recorder, link
         self._sampler = Sampler(worker=False)
-        self._stop = threading.Event()
+        self._stop = threading.Lock()  # released to stop; a fraction of an Event's cost to wait on
+        self._stop.acquire()
         self._last_words = b""
         self._deadline = 0.0
         self._thread = start_thread(self._run)
@@ -47,7 +49,7 @@ class Courier:
     def stop(self, last_words: bytes, seconds: float) -> None:
         """Send the rest, and give the collector that long to store it."""
         self._last_words, self._deadline = last_words, time.monotonic() + seconds
-        self._stop.set()
+        self._stop.release()
 
     def join(self, seconds: float) -> None:
         self._thread.join(min(max(self._deadline - time.monotonic(), 0.0), seconds) + _HANG_UP_SECONDS)
@@ -58,11 +60,11 @@ class Courier:
 
     def _run(self) -> None:
         recorder, count, report_due = self._recorder, 0, time.monotonic() + _REPORT_SECONDS / 2
-        while not self._stop.wait(jittered(SAMPLE_SECONDS, count)):
+        while not self._stop.acquire(timeout=jittered(SAMPLE_SECONDS, count)):
             count += 1
             try:
                 wait_for_a_fair_moment(count)
-                if self._stop.is_set():
+                if not self._stop.locked():
                     break  # the script now waits for this thread, which is no line of its own
                 fetching = recorder.fetching or (False if recorder.times_fetches else None)
                 if paused := self._sampler.sample(recorder.thread, recorder.phase, fetching):
@@ -70,9 +72,8 @@ class Courier:
                 if time.monotonic() > report_due:
                     report_due = time.monotonic() + _REPORT_SECONDS
                     self._report()
-                if count % _SAMPLES_PER_SEND == 1:
-                    self._link.collect()
-                    self._link.pump()
+                self._link.collect()
+                self._link.pump()
             except Exception as error:
                 warn_of_fault(error)
         try:

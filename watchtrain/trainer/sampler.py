@@ -14,10 +14,10 @@ from watchtrain.records.wire import Samples
 from watchtrain.trainer import frames
 from watchtrain.trainer.fetch_frames import is_fetching
 
-_VARIETY_SAMPLES = 100
+_VARIETY_SAMPLES = 50
 # Going from layer to layer of a model is work, though it takes few lines.
 _LAYERS, _LAYER_VARIETY = "/torch/nn/", 3
-_COMPILING_SAMPLES = 40
+_COMPILING_SAMPLES = 20
 _MOST_CODES = 20_000
 _PROMPT_SWITCH_SECONDS = 1e-4
 _FAIR_WINDOW_SECONDS = 0.01

@@ -1,6 +1,7 @@
 """The public API. Nothing here raises into training or makes it wait."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,7 +23,7 @@ class Watch:
         if session:
             session.has_watch = True
 
-    def step(self, loss: Any = None, *, step: int | None = None, **metrics: Any) -> None:
+    def step(self, /, loss: Any = None, *, step: int | None = None, **metrics: Any) -> None:
         """End one training step. In the validation phase, add to the pass's averages instead."""
         session = self._session
         if session is not None:
@@ -131,6 +132,9 @@ def begin(
     by_script: bool = False,
 ) -> "Session | None":
     """Returns None where training goes on unwatched."""
+    # Our imports would bring on a full collection, which takes a tenth of a second once torch is loaded.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         from watchtrain.trainer.options import gather_options, is_set
 
@@ -164,3 +168,6 @@ def begin(
     except Exception as error:
         warn_once("unwatched", f"cannot start ({error}); training goes on unwatched")
         return None
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -15,7 +15,6 @@ from watchtrain.trainer import courier, link
 from watchtrain.trainer.leaks.schedule import WorkerLeakSearch
 from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
 
-_SAMPLE_SECONDS = 2 * courier.SAMPLE_SECONDS
 _SAMPLES_PER_REPORT = 10
 # Workers that last one short epoch must be heard from before they end.
 _EARLY_REPORTS = (1, 2, 4, 7)
@@ -72,7 +71,7 @@ class Invitation:
             for count in range(1, sys.maxsize):
                 if _dismissed.is_set():
                     return
-                time.sleep(courier.jittered(_SAMPLE_SECONDS, count))
+                time.sleep(courier.jittered(courier.SAMPLE_SECONDS, count))
                 wait_for_a_fair_moment(count)
                 sampler.sample(thread, "", False)
                 if count in _EARLY_REPORTS or not count % _SAMPLES_PER_REPORT:
