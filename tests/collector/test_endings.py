@@ -71,6 +71,13 @@ def test_os_exit_ends_the_run(lab):
     assert ended(lab)["run"]["state"] in ("failed", "killed")  # older kernels keep the status to the parent
 
 
+def test_a_script_that_becomes_another_program_has_finished(lab):
+    trainer = waiting(lab, STEPS + "print(flush=True)\ninput()\nos.execvp('sleep', ['sleep', '600'])")
+    trainer.stdin.write("\n"), trainer.stdin.flush()
+    report = ended(lab)
+    assert (report["run"]["state"], report["findings"]) == ("finished", [])
+
+
 def test_a_closed_terminal_ends_the_run(lab):
     terminal, far_end = pty.openpty()
     own_terminal = "import fcntl, termios\nfcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"

@@ -21,6 +21,7 @@ from watchtrain.trainer import beacon
 FRESH_SECONDS = 2.5
 _EXIT_WAIT_SECONDS = 30.0
 _SUSPENDED_SECONDS = 5.0
+_REDIAL_SECONDS = 5.0
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Followed:
     done: bool = False  # nothing more is to be learnt
     _left_at: float | None = None
     _seen_dead: bool = False
+    _hung_up: float = math.inf
     _pulsed: float = math.inf
     _woke: float = -math.inf
 
@@ -106,7 +108,9 @@ class Followed:
 
     def exit_ending(self, now: float) -> Ending | None:
         """Once the process is gone, or takes too long to go: its ending, with what the kernel says."""
-        if self.is_alive and not (self._left_at and time.monotonic() - self._left_at > _EXIT_WAIT_SECONDS):
+        if self.is_alive and not self._left_at:
+            return self._ending_if_replaced(now)
+        if self.is_alive and self._left_at and time.monotonic() - self._left_at < _EXIT_WAIT_SECONDS:
             return None
         if self.peer.has_remainder or (self.peer.is_open and not self._seen_dead):
             self._seen_dead = True  # its last words may still be in the socket
@@ -125,3 +129,10 @@ class Followed:
             else f"signal {-status}"
         )
         return ending._replace(state="killed", signal=name)
+
+    def _ending_if_replaced(self, now: float) -> Ending | None:
+        """A trainer that hangs up, lives on and does not call again has run another program in its place."""
+        if self.peer.is_open:
+            return None
+        self._hung_up = min(self._hung_up, now)
+        return Ending(self.rank, self._hung_up, "finished") if now - self._hung_up > _REDIAL_SECONDS else None

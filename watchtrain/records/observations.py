@@ -48,7 +48,7 @@ class Objectives(NamedTuple):
     """How many losses a step minimises, each with its own optimizer, as in a GAN."""
 
     rank: int
-    count: int
+    losses: int
 
 
 @fact(44)
@@ -59,7 +59,7 @@ class Leak(NamedTuple):
     subject: str  # the holder, by the name under which it was found
     holds: Literal["graphs", "tensors", "arrays", "chain"]  # a chain is one tensor whose graph grows
     worker: bool  # a worker knows no steps, so its rates are for a second
-    count: int  # of items; 0 for a chain
+    items: int  # 0 for a chain
     items_per_step: float
     bytes_per_step: float  # without what the graphs hold, which cannot be known
     nodes_per_step: float  # of autograd graphs

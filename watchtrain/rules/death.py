@@ -7,6 +7,7 @@ from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
+from watchtrain.records.hardware import Gpu
 from watchtrain.records.lifecycle import Deadline, Failure, Signalled, Stopped
 from watchtrain.records.stacks import Excerpt, Stack, innermost_own
 from watchtrain.rules.time_limit import last_checkpoint
@@ -86,11 +87,12 @@ def restart_expected(run: Run) -> bool:
 
 def memory_figures(rank: Rank) -> Iterator[str]:
     """The latest that are known."""
-    for table in rank.tables(tables.ALLOCATOR).values():
-        held = ", ".join(
-            f"{words.size(table.last(f'{name}_bytes'))} {name}" for name in ("allocated", "reserved", "peak")
-        )
-        yield f"GPU memory {held}"
+    cards = rank.tables(tables.ALLOCATOR)
+    for uuid, table in cards.items():
+        sizes = {name: table.last(f"{name}_bytes") for name in ("allocated", "reserved", "peak")}
+        held = ", ".join(f"{words.size(size)} {name}" for name, size in sizes.items() if size is not None)
+        card = rank.host.fact(Gpu, uuid)
+        yield f"GPU {card.number} memory {held}" if card and len(cards) > 1 else f"GPU memory {held}"
     host = rank.host.table(tables.HOST)
     if (used := host.last("memory_bytes")) is not None:
         yield f"host memory {words.size(used)} of {words.size(host.last('memory_limit_bytes'))}"

@@ -30,7 +30,7 @@ def memory_leak(context: Context) -> Iterator[Finding]:
         rank, leak = leaks[0]
         others = {other.subject: other for _, other in leaks if other.subject != leak.subject}
         named = list(others.values())[:_MOST_OTHERS]
-        evidence = [f"It holds {words.counted(leak.count, 'item')} so far."] if leak.count else []
+        evidence = [f"It holds {words.counted(leak.items, 'item')} so far."] if leak.items else []
         evidence += [f"{other.subject} {_growth(rank, other)}." for other in named]
         advice = _fix(leak)
         if named:

@@ -1,6 +1,11 @@
-"""How the script ended, from the exception that ended it."""
+"""How the script ended, from the exception that ended it.
+
+Nothing may be imported at exit: a module that calls `eval`, as `namedtuple` does, makes Python forget a
+Ctrl-C, and changes the exit status.
+"""
 
 import re
+import traceback
 
 from watchtrain.records.lifecycle import Ending, Failure
 from watchtrain.records.stacks import innermost_own
@@ -29,8 +34,6 @@ def ending_for(rank: int, now: float, error: BaseException | None) -> Ending:
 
 
 def _failure(error: BaseException) -> Failure:
-    import traceback  # kept out of `start`, which must be quick
-
     summary = traceback.TracebackException.from_exception(error)
     stack = [frames.frame_at(entry.filename, entry.lineno or 0, entry.name) for entry in summary.stack]
     name, message = type(error).__name__, str(summary)

@@ -12,7 +12,8 @@ from watchtrain.tui.shown import ShownRun
 
 _SPLIT_LABELS = {None: "train", "train": "train", "validation": "val", "test": "test"}
 _SPLITS = ("train", "val", "test")
-_MARKERS = ("", "●", "■")  # tell the splits apart where they run together, and without colour
+# They tell splits, or overlaid runs, apart where these run together, and without colour.
+_MARKERS = ("", "●", "■", "×", "○", "◆")
 _BOOKKEEPING = frozenset(("epoch", "step", "steps", "eta", "time", "runtime", "second", "seconds", "flos"))
 _SEPARATOR = re.compile(r"[/.]")
 
@@ -106,7 +107,7 @@ def step_time_panel(runs: list[ShownRun]) -> Panel:
             lines += [] if pace.wait_seconds is None else [("wait", "wait_seconds", pace.wait_seconds)]
         for offset, (label, metric, latest) in enumerate(lines):
             trace = Trace.of_metric(label, shown, series_ink(number + offset), metric)
-            traces.append(trace._replace(nan="absent", latest=latest))
+            traces.append(trace._replace(nan="absent", latest=latest, marker=_marker(number)))
     started = any(shown.run.step for shown in runs)
     empty = "No step has been timed" if started else _no_step(runs[0])
     return Panel("step time", "step time", traces, units.SECONDS, empty=empty)
@@ -116,10 +117,14 @@ def _no_step(shown: ShownRun) -> str:
     return "Waiting for the first step" if shown.state == "running" else "No step was made"
 
 
+def _marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
+
+
 def _overlaid(runs: list[ShownRun], metrics: list[str | None]) -> list[Trace]:
-    """Each run keeps its colour on every chart."""
+    """Each run keeps its colour and marker on every chart."""
     return [
-        Trace.of_metric(shown.label, shown, series_ink(number), metric)
+        Trace.of_metric(shown.label, shown, series_ink(number), metric)._replace(marker=_marker(number))
         for number, (shown, metric) in enumerate(zip(runs, metrics, strict=True))
         if metric and metric in shown.metrics.known
     ]

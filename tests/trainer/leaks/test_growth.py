@@ -48,7 +48,7 @@ def test_kept_losses_are_named_with_their_line_and_growth():
         "graphs",
         'history["loss"].append(loss)',
     )
-    assert (leak.items_per_step, leak.nodes_per_step, leak.count) == (1, 4, 133)
+    assert (leak.items_per_step, leak.nodes_per_step, leak.items) == (1, 4, 133)
 
 
 def test_a_running_sum_is_named_and_the_average_of_it_is_not():

@@ -56,7 +56,7 @@ class Curves:
     def moving_target(self) -> bool:
         """A GAN or reinforcement learning, where a loss that stays level or rises says nothing."""
         objectives = self._ranks[0].fact(Objectives)
-        return self.roles.moving_target or bool(objectives and objectives.count > 1)
+        return self.roles.moving_target or bool(objectives and objectives.losses > 1)
 
     @property
     def supervised(self) -> bool:
