@@ -68,7 +68,7 @@ def once(tool, workload):
     return figures
 
 
-def measure(tools=tuple(WORKLOADS), rounds=5):
+def measure(tools=tuple(WORKLOADS), rounds=3):
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     jobs = [(tool, workload) for tool in tools for workload in WORKLOADS[tool]]
     samples = {job: [] for job in jobs}
