@@ -1,4 +1,4 @@
-"""The model and optimizer are saved every third step.
+"""The model and optimizer are saved after every step, not every epoch.
 
 expect: pauses
 """
@@ -15,11 +15,10 @@ model = nn.Sequential(nn.Linear(64, 1500), nn.ReLU(), nn.Linear(1500, 1500), nn.
 optimizer = torch.optim.Adam(model.parameters(), 1e-4)
 end = time.monotonic() + 12
 while time.monotonic() < end:
-    for step, (features, target) in enumerate(loader):
+    for features, target in loader:
         optimizer.zero_grad()
         nn.functional.mse_loss(model(features), target).backward()
         optimizer.step()
-        if step % 3 == 0:
-            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "last.pt")  # cause
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "last.pt")  # cause
         if time.monotonic() > end:
             break
