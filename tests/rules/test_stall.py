@@ -120,15 +120,17 @@ def test_a_pause_that_keeps_ending_by_itself_is_learnt():
     assert flagged == [10, 10, None]
 
 
-def test_the_stuck_worker_is_blamed_and_not_the_loop_that_waits():
+@pytest.mark.parametrize(("batches", "blames_fork"), [(0, True), (40, False)])
+def test_the_stuck_worker_is_blamed_and_not_the_loop_that_waits(batches, blames_fork):
     host = trained()
     stacks = (
         Stack(0, 1, False, (LOOP, LOADER), "io"),
         Stack(0, 2, True, (LOADER,), "io"),
         Stack(0, 3, True, (FETCH, DATASET), "lock"),
     )
-    seconds_until_stall(host, stacks=stacks, fetching=1, batches=9)
+    seconds_until_stall(host, stacks=stacks, fetching=1, batches=batches)
     found = host.firing["stall"]
+    assert ("fork" in found.advice) == blames_fork
     assert (found.where, found.stacks) == (DATASET, stacks)
     assert "a loader worker is waiting on a lock" in found.message
 

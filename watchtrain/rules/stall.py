@@ -14,11 +14,12 @@ from watchtrain.rules.rule import Context, Rule
 
 _MOST_GROUPS = 6
 _MOST_STACKS = 32
+_FIRST_BATCHES = 8  # a lock that a worker inherited stops it within these
 _COLLECTIVE_FILES = ("/torch/distributed/", "/torch/nn/parallel/distributed", "/torch/autograd/", "/mpi4py/")
 _WAITING_FOR_CHILDREN = ("/torch/utils/data/dataloader", "/multiprocessing/", "/concurrent/futures/")
 _ADVICE = {
     "spinning": "Look for a loop that never ends at that line, or a call that is far larger than usual.",
-    "lock": "Find out who holds what that line waits for: a thread, a queue's producer or a child process.",
+    "lock": "Find who should release what that line waits for: an earlier call, a thread or a process.",
     "io": "Check the disk, mount or server that this line uses, and give the call a timeout.",
     "sleeping": "That line waits for something that has not come; give the wait a limit.",
     "stopped": "Something sent it SIGSTOP, or Ctrl-Z was pressed: `fg` or `kill -CONT` resumes it.",
@@ -63,7 +64,7 @@ def _finding(context: Context, stuck: list[Rank], stills: dict[Rank, Standstill]
     idle = stills[suspect].idle_seconds
 
     message = f"No progress for {words.duration(idle)} {_moment(suspect)}"
-    advice = _advice(culprit)
+    advice = _advice(suspect, culprit)
     if culprit:
         who = "a loader worker" if culprit.worker else "the trainer"
         place = f" at {culprit.where.short_place}" if culprit.where else ""
@@ -164,8 +165,9 @@ def _culprit(rank: Rank, stacks: list[Stack]) -> Stack | None:
     return min(busy, key=lambda stack: (not stack.where, stack.activity == "sleeping"), default=trainer)
 
 
-def _advice(culprit: Stack | None) -> str:
-    if culprit and culprit.worker and culprit.activity == "lock":
+def _advice(rank: Rank, culprit: Stack | None) -> str:
+    just_forked = rank.pulse is not None and rank.pulse.batches < _FIRST_BATCHES
+    if culprit and culprit.worker and culprit.activity == "lock" and just_forked:
         return (
             "A lock that is held when workers fork is never released in them: create it in the worker, "
             "or try multiprocessing_context='spawn'. num_workers=0 shows whether the fork is to blame."
