@@ -76,8 +76,9 @@ def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view)
         viewer.size = 160, 48
         terminal.resize(*viewer.size)
         wait_until_alike(terminal, viewer)
-        Path(terminal.ask("pane_tty")).write_text("\x1b[9;9Hstray output")
-        terminal.wait_for("stray output")
+        # Written until it shows, as a late repaint for the resize may wipe it out.
+        tty = Path(terminal.ask("pane_tty"))
+        until(lambda: tty.write_text("\x1b[9;9Hstray output") and "stray output" in terminal.screen())
         terminal.press("C-l")
         wait_until_alike(terminal, viewer)
 
