@@ -13,6 +13,7 @@ from watchtrain.rules.learning.curves import Curves, block_medians, median, scat
 from watchtrain.rules.rule import Context
 
 _FEWEST_VALUES = 5
+_FEWEST_STEPS = 40  # in fewer, the noise between small batches can look like a rise
 _LARGEST_BLOCK = 16
 # Spikes in long runs take longer to heal: the rise must last for a tenth of the run, within these steps.
 _LASTING_STEPS = 60, 500
@@ -141,6 +142,8 @@ def _is_accumulated(loss: Curve) -> bool:
 
 
 def _stays(context: Context, curves: Curves, loss: Curve, levels: _Levels, limit: float) -> bool:
+    if loss.steps[-1] - loss.steps[0] < _FEWEST_STEPS and not curves.is_by_epoch(loss):
+        return False
     since = loss.steps[-1] - _lasting_steps(context, curves, loss, levels)
     count = max(len(loss.steps) - int(loss.steps.searchsorted(since)), _FEWEST_VALUES)
     quarters = block_medians(loss.values[-count:], max(count // 4, 1))
