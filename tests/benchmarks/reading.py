@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from tests.support.processes import WATCHTRAIN
 from tests.support.streams import FakeHost
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.runs.logs.event_messages import checksum, checksums
 from watchtrain.runs.summarize import summarize
 from watchtrain.runs.summary import write_summary
@@ -61,7 +61,7 @@ def curves(steps):
 def save(host, runs):
     host.end()
     summary = replace(summarize(host.run), stream=host.stream)
-    write_summary(str(host.save(runs) / (host.stream + places.SUMMARY_SUFFIX)), summary)
+    write_summary(str(host.save(runs) / (host.stream + paths.SUMMARY_SUFFIX)), summary)
 
 
 def dense_run(runs, name, steps):

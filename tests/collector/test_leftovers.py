@@ -1,15 +1,15 @@
 import os
 from pathlib import Path
 
-from watchtrain import places
 from watchtrain.collector.leftovers import sweep
+from watchtrain.common import paths
 from watchtrain.runs import liveness
 from watchtrain.runs.summary import Summary, write_summary
 
 
 def test_only_old_sockets_whose_processes_are_all_gone_are_swept(tmp_path, monkeypatch):
-    monkeypatch.setattr(places, "_SOCKET_PARENTS", (str(tmp_path),))
-    folder, here = Path(places.socket_folder()), liveness.this_machine()
+    monkeypatch.setattr(paths, "_SOCKET_PARENTS", (str(tmp_path),))
+    folder, here = Path(paths.socket_folder()), liveness.this_machine()
     alive, dead = (os.getpid(), liveness.start_time(os.getpid())), (os.getpid(), -100.0)
     for name, machine, processes, modified in (
         ("dead", here, (dead,), (0, 0)),

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.processes import until
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.runs.catalog import local_runs
 from watchtrain.runs.summary import announcements
 
@@ -18,8 +18,8 @@ def test_folders_files_and_sockets_are_the_owners_alone(lab):
     lab.start(WAITING)
     (socket,) = until(lambda: announcements(str(lab.runs)))
     until(lambda: list(lab.runs.glob("*/*.json")))
-    paths = [lab.runs, *lab.runs.rglob("*[!w]"), socket, f"{socket}.json", os.path.dirname(socket)]
-    assert [path for path in paths if os.stat(path).st_mode & 0o077] == []
+    made = [lab.runs, *lab.runs.rglob("*[!w]"), socket, f"{socket}.json", os.path.dirname(socket)]
+    assert [path for path in made if os.stat(path).st_mode & 0o077] == []
 
 
 @as_root
@@ -36,14 +36,14 @@ def test_another_user_cannot_reach_the_socket(lab):
 @pytest.mark.parametrize("plant", ["link", pytest.param("folder", marks=as_root)])
 def test_a_planted_socket_folder_is_passed_over(tmp_path, monkeypatch, plant):
     planted, spare = tmp_path / "planted", tmp_path / "spare"
-    monkeypatch.setattr(places, "socket_folders", lambda: [str(planted), str(spare)])
+    monkeypatch.setattr(paths, "socket_folders", lambda: [str(planted), str(spare)])
     if plant == "link":
         planted.symlink_to(tmp_path)
     else:
         planted.mkdir(0o700)
         os.chown(planted, NOBODY, NOBODY)
-    assert places.socket_folder() == str(spare)
-    assert not places.is_private_folder(str(planted))
+    assert paths.socket_folder() == str(spare)
+    assert not paths.is_private_folder(str(planted))
 
 
 @as_root

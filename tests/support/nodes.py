@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 from tests.support.processes import until
-from watchtrain import places
+from watchtrain.common import paths
 
 _UNSHARE = ["unshare", "--net", "--uts", "--pid", "--mount", "--mount-proc", "--kill-child"]
 _SKEW = """
@@ -27,7 +27,7 @@ def why_missing():
 class Node:
     def __init__(self, lab, name, skew_seconds=0):
         self._lab = lab
-        sockets = places.socket_folder()
+        sockets = paths.socket_folder()
         setup = f"hostname {name}; ip link set lo up; mount -t tmpfs -o mode=700 none {sockets}; echo up"
         holder = lab.spawn([*_UNSHARE, "sh", "-ec", f"{setup}; exec cat"])
         assert holder.stdout.readline() == "up\n", holder.stderr.read()

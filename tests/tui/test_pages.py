@@ -7,7 +7,7 @@ import pytest
 from tests.support.processes import until
 from tests.support.streams import START, FakeHost
 from tests.tui import scenes
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Trainer
@@ -136,7 +136,7 @@ def test_old_stacks_say_how_old_they_are(view):
 
 def test_stacks_can_be_asked_for(view, runs_folder):
     viewer = view(scenes.empty())
-    request = runs_folder / "empty" / places.STACK_REQUEST
+    request = runs_folder / "empty" / paths.STACK_REQUEST
     viewer.press("d")
     viewer.wait_for("cannot ask for stacks")
     request.touch()

@@ -13,7 +13,7 @@ Indices = NDArray[np.intp]
 # Differences of anything larger would overflow.
 LARGEST = 1e300
 # With more parts than this, copying them into one costs less than a pass for each.
-_MOST_PASSES = 16
+_MAX_PASSES = 16
 
 
 class Buckets(NamedTuple):
@@ -59,7 +59,7 @@ def downsample_parts(
     x: Floats, y: Floats, parts: Sequence[slice], start: float, end: float, width: int
 ) -> Buckets:
     """As `downsample` does for the parts laid end to end, without a copy of a long line."""
-    if not 1 < len(parts) <= _MOST_PASSES:
+    if not 1 < len(parts) <= _MAX_PASSES:
         x, y = (
             one[parts[0]] if len(parts) == 1 else np.concatenate([one[part] for part in parts])
             for one in (x, y)

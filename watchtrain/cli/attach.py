@@ -9,7 +9,7 @@ from typing import Literal
 from watchtrain.cli.main import RUN_HELP
 from watchtrain.runs.errors import NoRunYet, RunError
 
-_MOST_RUNS = 8
+_MAX_RUNS = 8
 _LIGHT_BACKGROUNDS = ("7", "15")
 
 
@@ -30,8 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
         from watchtrain.cli.tail import follow
 
         return follow(arguments.runs)
-    if len(arguments.runs) > _MOST_RUNS:
-        raise RunError(f"at most {_MOST_RUNS} runs can be overlaid, not {len(arguments.runs)}")
+    if len(arguments.runs) > _MAX_RUNS:
+        raise RunError(f"at most {_MAX_RUNS} runs can be overlaid, not {len(arguments.runs)}")
     # The charts do no linear algebra, and a pool of threads for it costs start-up time on a large node.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ESCDELAY", "25")  # milliseconds; read by Textual as it is imported

@@ -8,7 +8,7 @@ from watchtrain.runs.errors import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.runs.summary import Summary
 
-_MOST_NAME_LENGTH = 40
+_MAX_NAME_LENGTH = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ def _as_json(run: Summary) -> dict[str, object]:
 
 
 def _as_row(run: Summary) -> tuple[str, ...]:
-    name = run.name if len(run.name) <= _MOST_NAME_LENGTH else run.name[: _MOST_NAME_LENGTH - 1] + "…"
+    name = run.name if len(run.name) <= _MAX_NAME_LENGTH else run.name[: _MAX_NAME_LENGTH - 1] + "…"
     return (
         run.id,
         name,

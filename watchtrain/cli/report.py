@@ -18,8 +18,8 @@ from watchtrain.rules.death import memory_figures
 from watchtrain.rules.verdict import Trouble, troubles
 from watchtrain.runs.follower import load
 
-_MOST_LINES = 8
-_MOST_STACK_LINES = 60
+_MAX_LINES = 8
+_MAX_STACK_LINES = 60
 _GROUPS = ("warning", "critical")
 
 
@@ -105,7 +105,7 @@ def _as_json(run: Run, lead: Rank, found: list[Trouble]) -> dict[str, Any]:
                 "worker": worker,
             }
             for worker in (False, True)
-            for line in hot_lines(lead, worker=worker)[:_MOST_LINES]
+            for line in hot_lines(lead, worker=worker)[:_MAX_LINES]
         ],
         "metrics": {
             name: value if math.isfinite(value) else str(value) for name, value in last_values.items()
@@ -165,8 +165,8 @@ def _finding(finding: Finding, symptoms: tuple[Finding, ...], several_ranks: boo
     if finding.advice:
         yield f"  Try: {finding.advice}"
     lines = list(text.stack_lines(finding.stacks if finding.active else (), several_ranks=several_ranks))
-    yield from (f"  {line}" for line in lines[:_MOST_STACK_LINES])
-    if len(lines) > _MOST_STACK_LINES:
+    yield from (f"  {line}" for line in lines[:_MAX_STACK_LINES])
+    if len(lines) > _MAX_STACK_LINES:
         yield "  … the other stacks are in report --json"
 
 
@@ -183,7 +183,7 @@ def _where_time_goes(lead: Rank) -> Iterator[str]:
         shares["compute"] += f" ({listed})"
     yield "Time: " + " · ".join(f"{name} {share}" for name, share in shares.items())
     for worker, title in ((False, "Lines, by share of the trainer's time:"), (True, "In loader workers:")):
-        lines = [line for line in hot_lines(lead, worker=worker)[:_MOST_LINES] if line.share >= 0.01]
+        lines = [line for line in hot_lines(lead, worker=worker)[:_MAX_LINES] if line.share >= 0.01]
         if lines:
             yield from ("", title)
             yield from text.columns(

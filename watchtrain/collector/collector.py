@@ -10,7 +10,6 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from watchtrain import places
 from watchtrain.collector import identity, leftovers
 from watchtrain.collector.alerts import Alerts
 from watchtrain.collector.deadline import find_deadline
@@ -22,6 +21,7 @@ from watchtrain.collector.server import Peer, Server
 from watchtrain.collector.siblings import Siblings
 from watchtrain.collector.stack_schedule import StackSchedule
 from watchtrain.collector.threads import in_background
+from watchtrain.common import paths
 from watchtrain.model.states import combined_state
 from watchtrain.records.hardware import CudaDevice
 from watchtrain.records.launch import Launch
@@ -51,7 +51,7 @@ class Collector:
     ) -> None:
         self._epoch = time.time() - time.monotonic()
         self._signals = signals
-        self._announcement = path + places.SUMMARY_SUFFIX
+        self._announcement = path + paths.SUMMARY_SUFFIX
         self._announced: object = None
         self._posted: deque[Record] = deque()
         self._viewers: set[Peer] = set()

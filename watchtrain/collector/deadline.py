@@ -6,9 +6,9 @@ import re
 import subprocess
 import time
 
+from watchtrain.common.batch_jobs import detect_job, whole_number
 from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Deadline
-from watchtrain.trainer.schedulers import detect_job, whole_number
 
 _ANSWER_SECONDS = 60.0
 # A large job's nodes must not all ask. Under MPI the first node's number may be any of its ranks'.

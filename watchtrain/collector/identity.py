@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from watchtrain import places
 from watchtrain.collector.bulletins import create_exclusively
+from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 from watchtrain.runs.catalog import summarize_folder
 from watchtrain.runs.liveness import FolderClock
 
 _SUFFIX = ".claim"
 _FAMILY_LENGTH = 8
-_MOST_CANDIDATES = 256
+_MAX_CANDIDATES = 256
 # Some file systems keep whole seconds, and a launcher's nodes do not start in the same instant.
 _SLACK_SECONDS = 2.0
 _UNWRITTEN_SECONDS = 2.0
@@ -63,7 +63,7 @@ def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
     lost: set[tuple[str, int]] = set()
     while True:
         counts = sorted(_counts(family, [folder for folder, _ in lost]), reverse=True)
-        folders = [f"{family}{count:02x}" for count in counts[:_MOST_CANDIDATES]]
+        folders = [f"{family}{count:02x}" for count in counts[:_MAX_CANDIDATES]]
         candidates = list(filter(None, (_read_candidate(folder, lost) for folder in folders)))
         for candidate in candidates:
             for member in candidate.members:
@@ -92,7 +92,7 @@ def _counts(family: str, known: list[str]) -> Iterator[int]:
 
 
 def _read_candidate(folder: str, lost: set[tuple[str, int]]) -> _Candidate | None:
-    if not places.is_private_folder(folder):
+    if not paths.is_private_folder(folder):
         return None
     try:
         claims = [
@@ -182,7 +182,7 @@ def _founder_path(folder: str, attempt: int) -> str:
 
 
 def _found(folder: str, attempt: int, launch: Launch) -> bool:
-    places.make_private_folder(folder)
+    paths.make_private_folder(folder)
     return create_exclusively(_founder_path(folder, attempt), msgspec.json.encode(launch))
 
 

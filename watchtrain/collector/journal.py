@@ -8,8 +8,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from watchtrain import places
 from watchtrain.collector.threads import in_background
+from watchtrain.common import paths
 from watchtrain.records import tables
 from watchtrain.records.decoder import Rows
 from watchtrain.records.encoder import Encoder
@@ -18,10 +18,10 @@ from watchtrain.records.registry import Record
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk
 from watchtrain.runs.summary import StreamName, Summary, write_summary
 
-MOST_UNWRITTEN_BYTES = 32 * 2**20
+MAX_UNWRITTEN_BYTES = 32 * 2**20
 _WRITE_SECONDS = 0.25
 _HUNG_SECONDS = 5.0
-_MOST_FLUSHES = 64
+_MAX_FLUSHES = 64
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Journal:
         self._busy_since: float | None = None
         self._request_stamp: int | None = None
         self._wake = threading.Event()
-        self._flushes: deque[threading.Event] = deque(maxlen=_MOST_FLUSHES)
+        self._flushes: deque[threading.Event] = deque(maxlen=_MAX_FLUSHES)
         in_background(self._write_forever)
 
     @property
@@ -70,7 +70,7 @@ class Journal:
     @property
     def needs_new_file(self) -> bool:
         file = self._file
-        return not file.name or file.deleted or file.size - file.stored > MOST_UNWRITTEN_BYTES
+        return not file.name or file.deleted or file.size - file.stored > MAX_UNWRITTEN_BYTES
 
     def has_stored(self, position: tuple[str, int]) -> bool:
         """Also true when there is no point in waiting for it."""
@@ -128,7 +128,7 @@ class Journal:
             try:
                 self._write(file)
                 if summary and summary is not written_summary and summary.stream == file.name and file.stored:
-                    write_summary(os.path.join(self.folder, file.name + places.SUMMARY_SUFFIX), summary)
+                    write_summary(os.path.join(self.folder, file.name + paths.SUMMARY_SUFFIX), summary)
                     written_summary = summary
                 self._look_for_request()
             except OSError as error:
@@ -147,14 +147,14 @@ class Journal:
             return
         flags = os.O_WRONLY | os.O_NOFOLLOW
         if not file.stored:
-            places.make_private_folder(self.folder)
+            paths.make_private_folder(self.folder)
             flags |= os.O_CREAT
-            os.close(os.open(os.path.join(self.folder, places.STACK_REQUEST), flags, 0o600))
+            os.close(os.open(os.path.join(self.folder, paths.STACK_REQUEST), flags, 0o600))
             self._look_for_request()
         # Opened anew each time: closing is what makes NFS show the bytes to other hosts. Written at
         # their offset, so that a write that failed halfway can simply be done again.
         with open(
-            os.open(os.path.join(self.folder, file.name + places.STREAM_SUFFIX), flags, 0o600), "wb"
+            os.open(os.path.join(self.folder, file.name + paths.STREAM_SUFFIX), flags, 0o600), "wb"
         ) as out:
             out.seek(file.stored)
             out.writelines(data for _, data, _ in pieces)
@@ -164,7 +164,7 @@ class Journal:
     def _look_for_request(self) -> None:
         with (
             contextlib.suppress(OSError),
-            open(os.path.join(self.folder, places.STACK_REQUEST), "rb", 0) as file,
+            open(os.path.join(self.folder, paths.STACK_REQUEST), "rb", 0) as file,
         ):
             stamp = os.fstat(file.fileno()).st_mtime_ns
             if self._request_stamp not in (None, stamp):

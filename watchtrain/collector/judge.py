@@ -3,6 +3,7 @@
 import time
 
 from watchtrain.collector.siblings import Siblings
+from watchtrain.common.user_code import excerpt
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
@@ -11,10 +12,9 @@ from watchtrain.records.lifecycle import Opening
 from watchtrain.records.wire import Chunk
 from watchtrain.rules.catalog import all_rules
 from watchtrain.rules.engine import Engine
-from watchtrain.trainer.frames import excerpt
 
 KEPT_ROWS = 2048
-_MOST_PENDING_BYTES = 2**20
+_MAX_PENDING_BYTES = 2**20
 _HISTORY_WAIT_SECONDS = 2.0
 
 
@@ -39,7 +39,7 @@ class Judge:
         """Put off for as long as memory allows: applying rows costs much the same for few as for many."""
         self._pending.append(chunk)
         self._pending_bytes += len(chunk.data)
-        if self._pending_bytes > _MOST_PENDING_BYTES:
+        if self._pending_bytes > _MAX_PENDING_BYTES:
             self.catch_up()
 
     def catch_up(self) -> None:

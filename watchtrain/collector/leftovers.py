@@ -6,30 +6,30 @@ import time
 
 import psutil
 
-from watchtrain import places
+from watchtrain.common import paths
+from watchtrain.common.launch_info import TALLY_PREFIX
 from watchtrain.runs import liveness
 from watchtrain.runs.summary import read_summary
-from watchtrain.trainer.launch import TALLY_PREFIX
 
 # A younger socket may be a successor's, which has yet to announce itself.
-_LEAST_AGE_SECONDS = 600.0
+_MIN_AGE_SECONDS = 600.0
 
 
 def sweep() -> None:
-    folder = places.socket_folder()
+    folder = paths.socket_folder()
     for name in os.listdir(folder):
         path = os.path.join(folder, name)
         with contextlib.suppress(OSError):  # another collector has swept it
             if name.startswith(TALLY_PREFIX) and not psutil.pid_exists(int(name.split("-")[1])):
                 os.unlink(path)
-            elif name.endswith(places.SUMMARY_SUFFIX) and _is_abandoned(path):
+            elif name.endswith(paths.SUMMARY_SUFFIX) and _is_abandoned(path):
                 os.unlink(path)
-                os.unlink(path.removesuffix(places.SUMMARY_SUFFIX))
+                os.unlink(path.removesuffix(paths.SUMMARY_SUFFIX))
 
 
 def _is_abandoned(announcement: str) -> bool:
-    bound = os.stat(announcement.removesuffix(places.SUMMARY_SUFFIX)).st_mtime
-    summary = read_summary(announcement) if time.time() - bound > _LEAST_AGE_SECONDS else None
+    bound = os.stat(announcement.removesuffix(paths.SUMMARY_SUFFIX)).st_mtime
+    summary = read_summary(announcement) if time.time() - bound > _MIN_AGE_SECONDS else None
     if summary is None or summary.machine != liveness.this_machine():
         return False
     return not any(liveness.is_alive(pid, started) for pid, started in summary.processes)

@@ -19,14 +19,14 @@ from watchtrain.collector.threads import in_background
 from watchtrain.model.words import printable
 
 COMMAND_SECONDS = 30.0
-_MOST_QUEUED = 64
+_MAX_QUEUED = 64
 
 
 class Outlet:
     """Does its jobs in order. A job that finds the queue full is dropped."""
 
     def __init__(self) -> None:
-        self._jobs: queue.Queue[Callable[[], object]] = queue.Queue(_MOST_QUEUED)
+        self._jobs: queue.Queue[Callable[[], object]] = queue.Queue(_MAX_QUEUED)
         self._starting = threading.Lock()
 
     def put(self, job: Callable[[], object]) -> None:

@@ -15,7 +15,7 @@ from watchtrain.records.registry import Record, encode, is_fact
 from watchtrain.records.stacks import Site, SiteNumber, Stacks
 from watchtrain.records.wire import Leaving, Samples, Sync, Worker
 
-_MOST_SITES = 20_000
+_MAX_SITES = 20_000
 
 
 class Roster:
@@ -93,7 +93,7 @@ class Roster:
         for trainer in self.trainers.values():
             seconds, trainer.seconds = trainer.seconds, {}
             for site in seconds:
-                if site not in self._sites and len(self._sites) < _MOST_SITES:
+                if site not in self._sites and len(self._sites) < _MAX_SITES:
                     self._sites[site] = len(self._sites)
                     records.append(SiteNumber(self._sites[site], site))
             rows = [

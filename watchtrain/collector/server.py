@@ -11,15 +11,15 @@ from watchtrain.records.frames import FormatError
 from watchtrain.records.registry import Record
 
 # A viewer that falls this far behind is cut off. It catches up from the file when it wakes.
-_MOST_UNSENT_BYTES = 48 * 2**20
-_MOST_BYTES_A_TURN = 2**21
+_MAX_UNSENT_BYTES = 48 * 2**20
+_MAX_BYTES_A_TURN = 2**21
 _READ_BYTES = 2**18
 
 
 class Peer:
     def __init__(self, connection: socket.socket) -> None:
         self.is_open = True
-        self.beacon: int | None = None  # the descriptor that a trainer passed
+        self.status_page: int | None = None  # the descriptor that a trainer passed
         self._remainder: int | None = None  # a file with what it had not sent when it hung up
         self._remainder_offset = 0
         self._socket = connection
@@ -41,7 +41,7 @@ class Peer:
     def receive(self) -> list[Record]:
         pieces, size = [], 0
         with contextlib.suppress(BlockingIOError):
-            while self.is_open and size < _MOST_BYTES_A_TURN:
+            while self.is_open and size < _MAX_BYTES_A_TURN:
                 data = self._read_socket() or self._read_remainder()
                 pieces.append(data)
                 size += len(data)
@@ -63,7 +63,7 @@ class Peer:
                 self._unsent_bytes -= sent
                 self._unsent[:1] = [self._unsent[0][sent:]] if sent < len(self._unsent[0]) else []
         except BlockingIOError:
-            if self._unsent_bytes > _MOST_UNSENT_BYTES or len(self._unsent) > 10_000:
+            if self._unsent_bytes > _MAX_UNSENT_BYTES or len(self._unsent) > 10_000:
                 self._unsent.clear()
                 self._socket.shutdown(socket.SHUT_RDWR)
         except OSError:
@@ -82,7 +82,7 @@ class Peer:
         except OSError:
             return b""
         if len(descriptors) == 2:
-            self.beacon, self._remainder = descriptors
+            self.status_page, self._remainder = descriptors
         return data
 
     def _read_remainder(self) -> bytes:

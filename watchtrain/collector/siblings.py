@@ -11,9 +11,9 @@ import threading
 import time
 from collections.abc import Iterator
 
-from watchtrain import places
 from watchtrain.collector.journal import Journal
 from watchtrain.collector.threads import in_background
+from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 from watchtrain.records.wire import Chunk, Presence
 from watchtrain.runs import liveness
@@ -96,10 +96,10 @@ class Siblings:
         folder = self._journal.folder
         clock = liveness.FolderClock(os.path.dirname(folder))
         for file in sorted(os.listdir(folder)):
-            name = file.removesuffix(places.STREAM_SUFFIX)
+            name = file.removesuffix(paths.STREAM_SUFFIX)
             stream = StreamName.parse(name)
             if name != file and stream.attempt == self._launch.attempt and stream.node < self._launch.node:
-                summary = read_summary(os.path.join(folder, name + places.SUMMARY_SUFFIX))
+                summary = read_summary(os.path.join(folder, name + paths.SUMMARY_SUFFIX))
                 modified = liveness.modified_time(os.path.join(folder, file))
                 if not alive or liveness.presence(name, summary, modified, clock).status == "alive":
                     return True

@@ -12,13 +12,13 @@ import time
 import psutil
 
 from watchtrain.collector.trainers import FRESH_SECONDS, Sampled
+from watchtrain.common import user_code
 from watchtrain.records.stacks import Activity, Frame, Stack
-from watchtrain.trainer import frames
 
 _SPY_SECONDS = 3.0
-_MOST_SPY_SECONDS = 8.0
+_MAX_SPY_SECONDS = 8.0
 _CPU_WINDOW_SECONDS = 0.2
-_MOST_PROCESSES = 256
+_MAX_PROCESSES = 256
 # By a part of the name of the kernel function that a thread sleeps in.
 _WAITS: tuple[tuple[str, Activity], ...] = (("futex", "lock"), ("lock", "lock"), ("nanosleep", "sleeping"))
 
@@ -33,7 +33,7 @@ def last_sample(process: Sampled) -> Stack:
 
 def take_stacks(processes: list[Sampled]) -> tuple[Stack, ...]:
     """A process that samples itself has just said where it is. py-spy reads one that has gone quiet."""
-    processes = _with_unknown_workers(processes)[:_MOST_PROCESSES]
+    processes = _with_unknown_workers(processes)[:_MAX_PROCESSES]
     before = [_cpu_seconds(process) for process in processes]
     began = time.monotonic()
     time.sleep(_CPU_WINDOW_SECONDS)
@@ -43,7 +43,7 @@ def take_stacks(processes: list[Sampled]) -> tuple[Stack, ...]:
     stacks = []
     for process, cpu_share in zip(processes, shares, strict=True):
         stack = last_sample(process)
-        overdue = process.silent_seconds > 1.3 and time.monotonic() - began < _MOST_SPY_SECONDS
+        overdue = process.silent_seconds > 1.3 and time.monotonic() - began < _MAX_SPY_SECONDS
         if overdue and (spied := _spy(process)):
             stack = stack._replace(frames=spied, age_seconds=0.0)
         stacks.append(stack._replace(activity=_activity(process, cpu_share, stack)))
@@ -121,7 +121,9 @@ def _spy(process: Sampled) -> tuple[Frame, ...]:
     stack = []
     for entry in thread["frames"]:
         file, name = entry["filename"], entry["name"]
-        if frames.is_worker_entry(file, name):
+        if user_code.is_worker_entry(file, name):
             break
-        stack.append(frames.frame_at(file, entry["line"], name, file in own_files or frames.is_own(file)))
-    return frames.shortened(stack[::-1])
+        stack.append(
+            user_code.frame_at(file, entry["line"], name, file in own_files or user_code.is_own(file))
+        )
+    return user_code.shortened(stack[::-1])

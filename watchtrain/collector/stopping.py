@@ -6,8 +6,8 @@ import time
 
 import psutil
 
+from watchtrain.common.procfs import Process
 from watchtrain.records.launch import Launch
-from watchtrain.trainer.ancestry import Process
 
 # For a script that saves a checkpoint on SIGTERM.
 _GRACE_SECONDS = 10.0

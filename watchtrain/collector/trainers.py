@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from watchtrain.collector.exits import ExitWatch
 from watchtrain.collector.server import Peer
+from watchtrain.common import status_page
 from watchtrain.records import tables
 from watchtrain.records.decoder import Rows
 from watchtrain.records.encoder import one_row
@@ -15,7 +16,6 @@ from watchtrain.records.lifecycle import Ending, Trainer
 from watchtrain.records.stacks import Site
 from watchtrain.records.wire import Leaving, Samples
 from watchtrain.runs import liveness
-from watchtrain.trainer import beacon
 
 # A sampler reports each second; one that is quiet for longer cannot get the GIL.
 FRESH_SECONDS = 2.5
@@ -81,9 +81,9 @@ class Followed:
         self._left_at, self.done = time.monotonic(), not leaving.exiting
 
     def pulse(self, now: float) -> Rows | None:
-        if self.peer.beacon is None or self.has_ended:
+        if self.peer.status_page is None or self.has_ended:
             return None
-        seen = beacon.read(self.peer.beacon)
+        seen = status_page.read(self.peer.status_page)
         # A job that was suspended, collector and all, has not been idle for that time.
         if time.monotonic() - self._pulsed > _SUSPENDED_SECONDS:
             self._woke = time.monotonic()
@@ -116,8 +116,8 @@ class Followed:
             self._seen_dead = True  # its last words may still be in the socket
             return None
         status = self._exit.status()
-        if status is None and self.peer.beacon is not None:
-            status = beacon.read_exit_status(self.peer.beacon)
+        if status is None and self.peer.status_page is not None:
+            status = status_page.read_exit_status(self.peer.status_page)
         ending = self.ending or Ending(self.rank, now, "killed")
         if status is None or ending.failure:
             return ending

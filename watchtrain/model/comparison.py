@@ -15,9 +15,9 @@ from watchtrain.model.settings import settings
 from watchtrain.records import tables
 
 _AFTER_STEPS = (tables.VALIDATION, tables.TEST, tables.CHECKPOINT)
-_MOST_LINES = 8
+_MAX_LINES = 8
 # Of the slower run's time. Sampling cannot tell smaller changes from chance.
-_LEAST_LINE_CHANGE = 0.03
+_MIN_LINE_CHANGE = 0.03
 _LOSS_POINTS = 4
 # A training loss is averaged over this share of the steps compared.
 _LOSS_WINDOW = 0.05
@@ -175,9 +175,9 @@ def _line_changes(sides: tuple[_Side, _Side], scales: list[float], seconds: floa
                 sum(line.seconds for line in lines) / side.all_steps * scale
                 for lines, side, scale in zip(found, sides, scales, strict=True)
             )
-            if abs(second - first) > max(_LEAST_LINE_CHANGE * seconds, 0.2 * min(first, second)):
+            if abs(second - first) > max(_MIN_LINE_CHANGE * seconds, 0.2 * min(first, second)):
                 changes.append(LineChange(found[second > first][0], worker, Pair(first, second)))
-    return sorted(changes, key=lambda change: -abs(change.seconds.change or 0))[:_MOST_LINES]
+    return sorted(changes, key=lambda change: -abs(change.seconds.change or 0))[:_MAX_LINES]
 
 
 def _peak_memory(rank: Rank) -> dict[str, float]:

@@ -14,7 +14,7 @@ from watchtrain.records.decoder import Floats, Rows
 # summed times, and the longest one.
 PACE_COLUMNS = ("time", "step", "steps", "step_seconds", "wait_seconds", "longest_seconds")
 _SPARSE_COLUMNS = ("time", "step", "value")
-_MOST_BOUNDED_METRICS = 64
+_MAX_BOUNDED_METRICS = 64
 
 
 class Curve(NamedTuple):
@@ -142,7 +142,7 @@ class History:
 
     def _admits(self, name: str) -> bool:
         if self.steps.keep:
-            return len(self._series) < _MOST_BOUNDED_METRICS and matters_to_rules(name)
+            return len(self._series) < _MAX_BOUNDED_METRICS and matters_to_rules(name)
         return len(self._series) < tables.MAX_METRICS
 
     def _add_steps(self, cores: list[Floats]) -> None:

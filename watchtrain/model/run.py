@@ -16,7 +16,7 @@ from watchtrain.records.registry import Record, is_fact
 from watchtrain.records.stacks import Site, SiteNumber, Stacks
 from watchtrain.records.wire import Presence
 
-_MOST_ONSETS = 1000
+_MAX_ONSETS = 1000
 
 
 @dataclass
@@ -169,7 +169,7 @@ class Run:
             host.findings[item.kind, item.subject] = item
             if item.time is not None:
                 self.onsets[item.time, item.kind] = item
-                if len(self.onsets) > _MOST_ONSETS:
+                if len(self.onsets) > _MAX_ONSETS:
                     del self.onsets[next(iter(self.onsets))]
         elif isinstance(item, Stacks):
             host.stacks[item.reason] = item

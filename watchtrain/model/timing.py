@@ -11,7 +11,7 @@ from watchtrain.records import tables
 
 COMPUTE_PARTS = ("forward", "backward", "optimizer")
 _ETA_WINDOW_SECONDS = 900.0
-_MOST_ROWS_SUMMED = 50_000
+_MAX_ROWS_SUMMED = 50_000
 
 
 class TimeSplit(NamedTuple):
@@ -47,7 +47,7 @@ def wall_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) ->
 def pace(rank: Rank, start: float = -math.inf, end: float = math.inf) -> Pace | None:
     """Over the steps that ended in `start < time <= end`; None if none was timed."""
     rows = rank.history.steps.between(start, end)
-    if not rank.history.steps.keep and len(rows) <= _MOST_ROWS_SUMMED:
+    if not rank.history.steps.keep and len(rows) <= _MAX_ROWS_SUMMED:
         count = float(np.isfinite(rows["step_seconds"]).sum())
     else:
         rows = rank.history.pace.between(start, end)

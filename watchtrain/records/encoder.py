@@ -11,10 +11,10 @@ from watchtrain.records.registry import Record, encode, fact_key, is_fact
 from watchtrain.records.tables import Layout
 
 # After so many layouts for the same columns, all go wide: each layout repeats every name.
-_MOST_WIDENINGS = 4
+_MAX_WIDENINGS = 4
 # A lost disk block takes both copies of a frame, so what the rest depends on is repeated further on.
-_FIRST_REPEAT_BYTES, _MOST_BYTES_BETWEEN_REPEATS = 2**14, 2**20
-_LEAST_BYTES_PER_REPEATED_BYTE = 20
+_FIRST_REPEAT_BYTES, _MAX_BYTES_BETWEEN_REPEATS = 2**14, 2**20
+_MIN_BYTES_PER_REPEATED_BYTE = 20
 
 
 class Encoder:
@@ -43,8 +43,8 @@ class Encoder:
     def _repeat(self) -> bytes:
         facts = [item for item in self.facts.values() if isinstance(item, (Opening, Trainer, Plan))]
         data = b"".join(map(encode, [*facts, *(layout for layout, _ in self._layouts.values())]))
-        gap = min(self._written, _MOST_BYTES_BETWEEN_REPEATS)
-        self._repeat_due = self._written + max(gap, _LEAST_BYTES_PER_REPEATED_BYTE * len(data))
+        gap = min(self._written, _MAX_BYTES_BETWEEN_REPEATS)
+        self._repeat_due = self._written + max(gap, _MIN_BYTES_PER_REPEATED_BYTE * len(data))
         return data
 
     def _record(self, item: Record) -> bytes:
@@ -74,7 +74,7 @@ class Encoder:
         if self._next_channel - frames.FIRST_ROWS_CHANNEL >= tables.MAX_LAYOUTS:
             raise frames.FormatError(f"a stream can hold {tables.MAX_LAYOUTS:,} different sets of metrics")
         candidates = layout.narrow if layout else range(len(rows.columns))
-        narrow = tuple(i for i in candidates if i not in inexact) if widenings < _MOST_WIDENINGS else ()
+        narrow = tuple(i for i in candidates if i not in inexact) if widenings < _MAX_WIDENINGS else ()
         layout = Layout(self._next_channel, *key, narrow)
         self._next_channel += 1
         self._layouts[key] = layout, widenings + 1

@@ -126,3 +126,12 @@ class Stopped(NamedTuple):
 
     kind: str
     message: str
+
+
+@fact(17)
+class CheckFailed(NamedTuple):
+    """A check in the trainer has raised an error and was given up. The verdict says so."""
+
+    rank: int
+    subject: str  # what is no longer checked, such as "memory leaks"
+    error: str  # the exception's type

@@ -6,8 +6,8 @@ from watchtrain.model.run import Run
 from watchtrain.rules.reporting import finding_line
 from watchtrain.rules.verdict import troubles
 
-_MOST_FINDINGS = 3
-_MOST_LINE_LENGTH = 200
+_MAX_FINDINGS = 3
+_MAX_LINE_LENGTH = 200
 
 
 def closing_lines(run: Run, host: Host | None = None) -> list[str]:
@@ -23,10 +23,8 @@ def closing_lines(run: Run, host: Host | None = None) -> list[str]:
     alarms = [trouble.finding for trouble in troubles(run) if trouble.finding.severity != "info"]
     if not alarms:
         return [f"{heading}, with no warning"]
-    lines = [finding_line(finding._replace(advice="")) for finding in alarms[:_MOST_FINDINGS]]
-    lines = [
-        line if len(line) <= _MOST_LINE_LENGTH else line[: _MOST_LINE_LENGTH - 1] + "…" for line in lines
-    ]
+    lines = [finding_line(finding._replace(advice="")) for finding in alarms[:_MAX_FINDINGS]]
+    lines = [line if len(line) <= _MAX_LINE_LENGTH else line[: _MAX_LINE_LENGTH - 1] + "…" for line in lines]
     advice = f"; see: watchtrain report {run.id}" if host else ""
     return [
         f"{heading}, with {words.counted(len(alarms), 'finding')}{advice}",

@@ -12,7 +12,7 @@ from watchtrain.rules.sightings import first_sighting, rank_evidence
 
 # What is named first where several variables grow: a chain is often only what a list holds.
 _ORDER = ("graphs", "chain", "tensors", "arrays")
-_MOST_OTHERS = 3
+_MAX_OTHERS = 3
 
 
 def memory_leak(context: Context) -> Iterator[Finding]:
@@ -29,7 +29,7 @@ def memory_leak(context: Context) -> Iterator[Finding]:
         leaks.sort(key=lambda pair: _weight(pair[1]))
         rank, leak = leaks[0]
         others = {other.subject: other for _, other in leaks if other.subject != leak.subject}
-        named = list(others.values())[:_MOST_OTHERS]
+        named = list(others.values())[:_MAX_OTHERS]
         evidence = [f"It holds {words.counted(leak.items, 'item')} so far."] if leak.items else []
         evidence += [f"{other.subject} {_growth(rank, other)}." for other in named]
         advice = _fix(leak)

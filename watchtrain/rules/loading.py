@@ -17,12 +17,12 @@ from watchtrain.records.observations import Loader
 from watchtrain.rules.rule import Context, Rule
 
 _WINDOW_ROWS = 30  # seconds, or steps where they are slower than that
-_LEAST_ROWS = 6
-_LEAST_SECONDS = 3.0
-_LEAST_GPU_SECONDS = 0.5
+_MIN_ROWS = 6
+_MIN_SECONDS = 3.0
+_MIN_GPU_SECONDS = 0.5
 _CLEARS_AT = 0.75  # of the threshold
 # Handing a batch over from a worker costs about this much, so below it workers cannot help.
-_LEAST_WAIT_SECONDS = 0.001
+_MIN_WAIT_SECONDS = 0.001
 _BUSY_SHARE = 0.6
 
 _CROWDED_RATIO = 2.0  # of threads and processes, to cores
@@ -59,7 +59,7 @@ def check_input_bound(context: Context) -> Iterator[Finding]:
         evidence.append(_BOTTLENECKS[cause])
     yield Finding(
         "input-bound",
-        "warning" if worst.wait_seconds >= _LEAST_WAIT_SECONDS else "info",
+        "warning" if worst.wait_seconds >= _MIN_WAIT_SECONDS else "info",
         message,
         " ".join(_advice(context, worst, loader, cause)),
         line.frame if line and line.frame.own else loader and loader.where,
@@ -78,7 +78,7 @@ _BOTTLENECKS = {
 
 def _starvation(rank: Rank) -> _Starvation | None:
     pace = rank.history.pace.between(rank.started + rank.clock_shift)
-    if len(pace) <= _LEAST_ROWS:
+    if len(pace) <= _MIN_ROWS:
         return None
     since = float(pace.time[max(len(pace) - _WINDOW_ROWS - 1, 0)])
     rows = pace.between(since)
@@ -91,14 +91,14 @@ def _starvation(rank: Rank) -> _Starvation | None:
     holding = rows.time.searchsorted(epochs.time - epochs["seconds"] + starts)
     inside = (holding < len(rows)) & (epochs.time - epochs["seconds"] + starts > since)
     np.subtract.at(waits, holding[inside], starts[inside])
-    if not np.isfinite(waits).all() or seconds.sum() < _LEAST_SECONDS:
+    if not np.isfinite(waits).all() or seconds.sum() < _MIN_SECONDS:
         return None
     # One long wait is a stall or a hiccup, and a share that the latest rows do not bear out is over.
     usual = np.arange(len(rows)) != waits.argmax()
-    latest = slice(-max(len(rows) // 3, _LEAST_ROWS), None)
+    latest = slice(-max(len(rows) // 3, _MIN_ROWS), None)
     share = min(waits[usual].sum() / seconds[usual].sum(), 1.25 * waits[latest].sum() / seconds[latest].sum())
     gpu_seconds = rank.tally(GPU_TIMED, since) or 0.0
-    on_gpu = gpu_seconds >= _LEAST_GPU_SECONDS
+    on_gpu = gpu_seconds >= _MIN_GPU_SECONDS
     if on_gpu:
         share = min((rank.tally(GPU_WAIT, since) or 0.0) / gpu_seconds, 1.0)
     step_seconds = float(seconds[usual].sum() / steps[usual].sum())
@@ -115,7 +115,7 @@ def _sampled_wait_share(rank: Rank, since: float) -> float:
     total = sum(training.values())
     return (
         sum(time for site, time in training.items() if site.fetching) / total
-        if total >= _LEAST_SECONDS
+        if total >= _MIN_SECONDS
         else math.nan
     )
 
@@ -159,7 +159,7 @@ def _advice(
     context: Context, starved: _Starvation, loader: Loader | None, cause: str | None
 ) -> Iterator[str]:
     rank = starved.rank
-    if starved.wait_seconds < _LEAST_WAIT_SECONDS:
+    if starved.wait_seconds < _MIN_WAIT_SECONDS:
         yield "Batches are too cheap for workers to help: use larger ones, or slice them from one tensor."
         return
     if loader is None:

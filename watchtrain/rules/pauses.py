@@ -13,11 +13,11 @@ from watchtrain.records.observations import Loader
 from watchtrain.records.stacks import Frame, Site
 from watchtrain.rules.rule import Context, Rule
 
-_LEAST_SECONDS = 6.0
+_MIN_SECONDS = 6.0
 _WINDOW_SECONDS = 120.0
-_LEAST_TIMES, _WINDOW_TIMES = 3, 6  # rare pauses are judged over that many of them
+_MIN_TIMES, _WINDOW_TIMES = 3, 6  # rare pauses are judged over that many of them
 _CLEARS_AT = 0.8  # of the threshold
-_LEAST_EPOCH_START_SECONDS = 0.02
+_MIN_EPOCH_START_SECONDS = 0.02
 _BUSY_GPU = 0.7
 
 _CHECKPOINTS, _LOGGING, _GARBAGE, _EPOCH_STARTS = (
@@ -63,7 +63,7 @@ class _Pause(NamedTuple):
 def check(context: Context) -> Iterator[Finding]:
     rank = context.ranks[0]
     steps = rank.history.pace.between(rank.started + rank.clock_shift)
-    if not len(steps) or rank.now - steps.time[0] < _LEAST_SECONDS:
+    if not len(steps) or rank.now - steps.time[0] < _MIN_SECONDS:
         return
     since = max(float(steps.time[0]), rank.now - _WINDOW_SECONDS)
     limit = context.thresholds.pauses_share * (_CLEARS_AT if context.is_firing("pauses") else 1)
@@ -82,7 +82,7 @@ def check(context: Context) -> Iterator[Finding]:
 def _recurring(rank: Rank, table_name: str, label: str, column: str) -> tuple[float, float, float] | None:
     """The share of the time, the mean length, and since when. The first, often the slowest, is left out."""
     table = rank.table(table_name, label).between(rank.started)
-    if len(table) < _LEAST_TIMES:
+    if len(table) < _MIN_TIMES:
         return None
     first = min(int(table.time.searchsorted(rank.now - _WINDOW_SECONDS)), max(len(table) - _WINDOW_TIMES, 0))
     first = max(first, len(table) - (table.keep or 2000))
@@ -90,7 +90,7 @@ def _recurring(rank: Rank, table_name: str, label: str, column: str) -> tuple[fl
     lengths = table[column][first + 1 :]
     # One freak among them is no pattern.
     seconds = float(lengths.clip(max=sorted(lengths)[-2] * 2).sum())
-    return seconds / max(rank.now - since, _LEAST_SECONDS / 2), seconds / len(lengths), since
+    return seconds / max(rank.now - since, _MIN_SECONDS / 2), seconds / len(lengths), since
 
 
 def _phases(rank: Rank) -> Iterator[_Pause]:
@@ -110,11 +110,7 @@ def _line_in_phase(rank: Rank, phase: str, since: float) -> Frame | None:
 
 def _epoch_starts(rank: Rank) -> Iterator[_Pause]:
     found = _recurring(rank, tables.EPOCHS, "", "first_wait_seconds")
-    if (
-        found
-        and found[1] > _LEAST_EPOCH_START_SECONDS
-        and (rank.table(tables.EPOCHS).last("batches") or 0) > 2
-    ):
+    if found and found[1] > _MIN_EPOCH_START_SECONDS and (rank.table(tables.EPOCHS).last("batches") or 0) > 2:
         epochs = rank.table(tables.EPOCHS).between(found[2])
         # With a slow loader every batch takes as long as the first.
         if found[1] > 3 * (epochs.total("seconds") - epochs.total("first_wait_seconds")) / epochs.total(

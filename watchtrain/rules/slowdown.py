@@ -14,15 +14,15 @@ from watchtrain.records.findings import Finding
 from watchtrain.rules.rule import Context, Rule
 
 # Rows are seconds, or steps where those are slower. A level is the median of a block of rows.
-_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 4, 60
-_LEAST_RECENT_ROWS = 6
+_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 4, 60
+_MIN_RECENT_ROWS = 6
 _BLOCKS_WANTED = 20
 # A few seconds give a poor measure of the usual pace, so a young run must slow down by more.
 _YOUNG_ROWS, _TIMES_IF_YOUNG = 40, 1.2
 _CLEARS_AT = 0.85  # of the threshold
-_LEAST_RISE_SECONDS = 2e-4
+_MIN_RISE_SECONDS = 2e-4
 _ONSET_RATIO = 1.15
-_LEAST_SHARE_OF_RISE = 0.3
+_MIN_SHARE_OF_RISE = 0.3
 _CONTENDED_SECONDS = 120.0
 
 _Span = tuple[float, float]
@@ -86,8 +86,8 @@ def check(context: Context) -> Iterator[Finding]:
 def _rise(pace: Table, ratio: float) -> _Rise | None:
     # The first row holds the warm-up.
     levels, times = (pace["step_seconds"] / pace["steps"])[1:], pace.time
-    size = int(np.clip(len(levels) // _BLOCKS_WANTED, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
-    recent = max(size, _LEAST_RECENT_ROWS)
+    size = int(np.clip(len(levels) // _BLOCKS_WANTED, _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS))
+    recent = max(size, _MIN_RECENT_ROWS)
     count = (len(levels) - recent) // size
     if count < 1:
         return None
@@ -97,7 +97,7 @@ def _rise(pace: Table, ratio: float) -> _Rise | None:
     before = float(blocks[best])
     ratio *= _TIMES_IF_YOUNG if len(levels) < _YOUNG_ROWS else 1.0
     sustained = float(np.sort(levels[-recent:])[recent // 4])
-    if sustained < before * ratio or sustained - before < _LEAST_RISE_SECONDS:
+    if sustained < before * ratio or sustained - before < _MIN_RISE_SECONDS:
         return None
     now = float(np.median(levels[-recent:]))
     usual = np.flatnonzero(levels <= before * _ONSET_RATIO + (now - before) * 0.1)
@@ -150,7 +150,7 @@ def _grown_line(rank: Rank, rise: _Rise, *, worker: bool) -> HotLine | None:
         now - before.get(line.frame, 0.0)
         for line, now in zip(later, seconds_a_step(later, rise.now_seconds), strict=True)
     ]
-    if not growths or max(growths) < _LEAST_SHARE_OF_RISE * (rise.now_seconds - rise.before_seconds):
+    if not growths or max(growths) < _MIN_SHARE_OF_RISE * (rise.now_seconds - rise.before_seconds):
         return None
     return later[growths.index(max(growths))]
 

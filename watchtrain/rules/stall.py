@@ -12,8 +12,8 @@ from watchtrain.records.stacks import ACTIVITIES, Stack
 from watchtrain.rules.patience import Standstill, silent_seconds, standstill, usual_step_seconds
 from watchtrain.rules.rule import Context, Rule
 
-_MOST_GROUPS = 6
-_MOST_STACKS = 32
+_MAX_GROUPS = 6
+_MAX_STACKS = 32
 _FIRST_BATCHES = 8  # a lock that a worker inherited stops it within these
 _COLLECTIVE_FILES = ("/torch/distributed/", "/torch/nn/parallel/distributed", "/torch/autograd/", "/mpi4py/")
 _WAITING_FOR_CHILDREN = ("/torch/utils/data/dataloader", "/multiprocessing/", "/concurrent/futures/")
@@ -81,7 +81,7 @@ def _finding(context: Context, stuck: list[Rank], stills: dict[Rank, Standstill]
         elif _in_collective(stacks[suspect]):
             message += f", as are all {len(stuck)} ranks"
             advice = "All ranks wait in a collective: check the network, with NCCL_DEBUG=INFO."
-        for place in places[:_MOST_GROUPS]:
+        for place in places[:_MAX_GROUPS]:
             evidence.append(f"{words.ranks(rank.number for rank in groups[place]).capitalize()}: {place}.")
     shown = [suspect, *(groups[place][0] for place in places), *stuck]
     kept = [stack for rank in dict.fromkeys(shown) for stack in stacks.get(rank, ())]
@@ -95,7 +95,7 @@ def _finding(context: Context, stuck: list[Rank], stills: dict[Rank, Standstill]
         rank=odd[0].number if len(groups) > 1 else None,
         step=suspect.step,
         time=context.now - idle,
-        stacks=tuple(kept[:_MOST_STACKS]),
+        stacks=tuple(kept[:_MAX_STACKS]),
     )
 
 

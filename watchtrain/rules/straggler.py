@@ -22,11 +22,11 @@ from watchtrain.records.stacks import Site
 from watchtrain.rules.rule import Context, Rule
 
 _WINDOW_SECONDS = 20.0
-_LEAST_SECONDS = 5.0
-_LEAST_STEPS = 4
+_MIN_SECONDS = 5.0
+_MIN_STEPS = 4
 # Of the wall time: what the others must lose, for the finding to fire and for it to stay.
-_LEAST_LOSS = 0.15
-_LEAST_LOSS_TO_STAY = 0.1
+_MIN_LOSS = 0.15
+_MIN_LOSS_TO_STAY = 0.1
 _SAMPLES_PER_SECOND = 10
 _NOISE_DEVIATIONS = 3.5
 _LOCKSTEP_RATIO = 1.25
@@ -82,13 +82,9 @@ def _recent(rank: Rank) -> _Window | None:
     if len(seconds) < 3 or rank.state != "running":
         return None
     end = seconds[-1] - rank.clock_shift
-    start = min(
-        end - _WINDOW_SECONDS, seconds[max(len(seconds) - 1 - 2 * _LEAST_STEPS, 0)] - rank.clock_shift
-    )
+    start = min(end - _WINDOW_SECONDS, seconds[max(len(seconds) - 1 - 2 * _MIN_STEPS, 0)] - rank.clock_shift)
     window = _window(rank, max(start, seconds[0] - rank.clock_shift), end)
-    return (
-        window if window and window.seconds >= _LEAST_SECONDS and window.pace.steps >= _LEAST_STEPS else None
-    )
+    return window if window and window.seconds >= _MIN_SECONDS and window.pace.steps >= _MIN_STEPS else None
 
 
 @lru_cache(4096)
@@ -136,7 +132,7 @@ def _check(context: Context) -> Iterator[Finding]:
     rates = sorted(window.pace.steps / window.seconds for window in windows)
     if len(windows) < 2 or rates[-1] > _LOCKSTEP_RATIO * rates[0]:
         return  # tasks that go at their own pace wait for nobody
-    least = _LEAST_LOSS_TO_STAY if context.is_firing("straggler") else _LEAST_LOSS
+    least = _MIN_LOSS_TO_STAY if context.is_firing("straggler") else _MIN_LOSS
     for measure, is_sampled in _MEASURES:
         shares = [(share, window) for window in windows if (share := measure(window)) is not None]
         if len(shares) < 2:

@@ -11,8 +11,8 @@ from watchtrain.records.lifecycle import Deadline
 from watchtrain.rules.rule import Context, Rule
 
 # The first steps are slow for reasons that pass.
-_LEAST_STEPS = 5
-_LEAST_SECONDS = 5.0
+_MIN_STEPS = 5
+_MIN_SECONDS = 5.0
 # The ETA's error falls as the run goes on: it must overshoot by this much over the root of the steps seen.
 _DOUBT = 0.5
 _CLEAR_SHARE = 0.95
@@ -45,7 +45,7 @@ def _check(context: Context) -> Iterator[Finding]:
     if left is None or not eta or left < -_OVERDUE_SECONDS or run.lead is None or run.total_steps is None:
         return
     pace = timing.pace(run.lead, run.lead.started + run.lead.clock_shift)
-    if pace is None or pace.steps < _LEAST_STEPS or pace.steps * pace.step_seconds < _LEAST_SECONDS:
+    if pace is None or pace.steps < _MIN_STEPS or pace.steps * pace.step_seconds < _MIN_SECONDS:
         return
     left = max(left, 0.0)
     margin = _CLEAR_SHARE if context.is_firing("time-limit") else 1 + _DOUBT / math.sqrt(pace.steps)

@@ -22,7 +22,7 @@ _CAUSES: dict[str, tuple[str, ...]] = {
     "not-learning": ("non-finite", "divergence"),
     "overfitting": ("non-finite", "divergence", "validation-in-train-mode"),
 }
-_MOST_HOSTS_NAMED = 5
+_MAX_HOSTS_NAMED = 5
 
 
 class Trouble(NamedTuple):
@@ -64,8 +64,8 @@ def _distinct_findings(run: Run) -> Iterator[Finding]:
         finding, host_name = min(found, key=lambda pair: _order(pair[0]))
         others = sorted({name for other, name in found if other.active and name != host_name})
         if others:
-            more = f" and {len(others) - _MOST_HOSTS_NAMED} more" if len(others) > _MOST_HOSTS_NAMED else ""
-            also = f"Also on {', '.join(others[:_MOST_HOSTS_NAMED])}{more}."
+            more = f" and {len(others) - _MAX_HOSTS_NAMED} more" if len(others) > _MAX_HOSTS_NAMED else ""
+            also = f"Also on {', '.join(others[:_MAX_HOSTS_NAMED])}{more}."
             finding = finding._replace(evidence=(*finding.evidence, also))
         if kind not in muted:
             yield finding

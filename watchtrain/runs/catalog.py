@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.model.states import STATE_WITHOUT_ENDING, combined_state
 from watchtrain.records.findings import SEVERITIES
 from watchtrain.runs import liveness
@@ -16,7 +16,7 @@ from watchtrain.runs.summary import StreamName, Summary, announcements, read_sum
 
 def local_runs(folders: Sequence[str] = ()) -> list[Summary]:
     """Live runs first, then the newest; by default, those in this process's runs folder."""
-    found = (run for runs in folders or [places.runs_folder()] for run in _runs_in(runs))
+    found = (run for runs in folders or [paths.runs_folder()] for run in _runs_in(runs))
     return sorted(filter(None, found), key=lambda run: (run.state != "running", -run.started))
 
 
@@ -32,7 +32,7 @@ def _runs_in(runs: str) -> Iterator[Summary | None]:
 def find_run(reference: str | None, runs: list[Summary]) -> Summary:
     """Of several that match, the first listed."""
     if not reference and not runs:
-        raise NoRunYet(f"there is no run in {places.runs_folder()} yet")
+        raise NoRunYet(f"there is no run in {paths.runs_folder()} yet")
     return matching_runs(reference, runs)[0] if reference else runs[0]
 
 
@@ -50,7 +50,7 @@ def matching_runs(reference: str, runs: list[Summary]) -> list[Summary]:
         ids = ", ".join(run.id for run in matches[:5])
         raise RunError(f"{reference!r} starts the ids of {len(matches)} runs ({ids}): give more of the id")
     if not matches:
-        raise NoRunYet(f"no run in {places.runs_folder()} has the name, id or job id {reference!r}")
+        raise NoRunYet(f"no run in {paths.runs_folder()} has the name, id or job id {reference!r}")
     return matches
 
 
@@ -60,7 +60,7 @@ def summarize_folder(folder: str, clock: liveness.FolderClock, announced: list[S
         files = {entry.name: entry.stat() for entry in os.scandir(folder) if not entry.name.endswith(".new")}
     except OSError:
         files = {}
-    names = [name.removesuffix(places.STREAM_SUFFIX) for name in files if name.endswith(places.STREAM_SUFFIX)]
+    names = [name.removesuffix(paths.STREAM_SUFFIX) for name in files if name.endswith(paths.STREAM_SUFFIX)]
     live = {summary.stream: summary for summary in announced}
     streams = {StreamName.parse(name): name for name in [*names, *live]}
     if not streams:
@@ -70,12 +70,12 @@ def summarize_folder(folder: str, clock: liveness.FolderClock, announced: list[S
     }
     hosts = []
     for name in newest.values():
-        summary = read_summary(os.path.join(folder, name + places.SUMMARY_SUFFIX))
+        summary = read_summary(os.path.join(folder, name + paths.SUMMARY_SUFFIX))
         if name in live and (summary is None or live[name].step > summary.step):
             summary = live[name]
         if summary is None:
             return _summarize_by_reading(folder, files)
-        hosts.append(_as_it_is_now(summary, os.path.join(folder, name + places.STREAM_SUFFIX), clock))
+        hosts.append(_as_it_is_now(summary, os.path.join(folder, name + paths.STREAM_SUFFIX), clock))
     state = combined_state([host.state for host in hosts])
     if not names and state != "running":
         return None

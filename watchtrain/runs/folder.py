@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
 from watchtrain.runs import liveness
 from watchtrain.runs.errors import RunError
@@ -78,7 +78,7 @@ class FolderFeed:
 
     def request_stacks(self) -> None:
         try:
-            os.utime(os.path.join(self._folder, places.STACK_REQUEST))
+            os.utime(os.path.join(self._folder, paths.STACK_REQUEST))
         except OSError as error:
             raise RunError(f"cannot ask for stacks: {error}") from None
 
@@ -120,7 +120,7 @@ class FolderFeed:
         except OSError as error:
             raise RunError(f"cannot read {self._folder}: {error.strerror}") from None
         return [
-            name.removesuffix(places.STREAM_SUFFIX) for name in names if name.endswith(places.STREAM_SUFFIX)
+            name.removesuffix(paths.STREAM_SUFFIX) for name in names if name.endswith(paths.STREAM_SUFFIX)
         ]
 
     def _connect(self) -> dict[str, Summary]:
@@ -185,7 +185,7 @@ class FolderFeed:
         )
 
     def _summary(self, name: str) -> Summary | None:
-        return read_summary(os.path.join(self._folder, name + places.SUMMARY_SUFFIX))
+        return read_summary(os.path.join(self._folder, name + paths.SUMMARY_SUFFIX))
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._folder, name + places.STREAM_SUFFIX)
+        return os.path.join(self._folder, name + paths.STREAM_SUFFIX)

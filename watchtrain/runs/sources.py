@@ -2,7 +2,7 @@
 
 import os
 
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.runs.catalog import find_run, local_runs
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.feed import Feed
@@ -38,14 +38,14 @@ def open_feed(reference: str | None) -> Feed:
 
 
 def _open_path(path: str) -> Feed:
-    if os.path.isfile(path) and path.endswith(places.STREAM_SUFFIX):
+    if os.path.isfile(path) and path.endswith(paths.STREAM_SUFFIX):
         folder, name = os.path.split(os.path.abspath(path))
-        return _open_folder(folder, only=name.removesuffix(places.STREAM_SUFFIX))
+        return _open_folder(folder, only=name.removesuffix(paths.STREAM_SUFFIX))
     try:
         names = os.listdir(path) if os.path.isdir(path) else []
     except OSError as error:
         raise RunError(f"cannot read {path}: {error.strerror}") from None
-    if any(name.endswith(places.STREAM_SUFFIX) for name in names):
+    if any(name.endswith(paths.STREAM_SUFFIX) for name in names):
         return _open_folder(path)
     from watchtrain.runs.logs.feed import LogFeed
 

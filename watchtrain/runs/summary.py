@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.records.findings import Severity
 from watchtrain.records.lifecycle import State
 
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,7 +65,7 @@ _decode = msgspec.json.Decoder(Summary).decode
 def read_summary(path: str) -> Summary | None:
     try:
         with open(path, "rb", buffering=0) as file:
-            return _decode(file.read(min(os.fstat(file.fileno()).st_size, _MOST_BYTES)))
+            return _decode(file.read(min(os.fstat(file.fileno()).st_size, _MAX_BYTES)))
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return None
 
@@ -81,10 +81,10 @@ def write_summary(path: str, summary: Summary) -> None:
 def announcements(runs: str) -> dict[str, Summary]:
     """This machine's collectors for a runs folder, by socket path."""
     found = {}
-    for folder in filter(places.is_private_folder, places.socket_folders()):
+    for folder in filter(paths.is_private_folder, paths.socket_folders()):
         for name in os.listdir(folder):
-            if name.startswith(places.socket_prefix(runs)) and name.endswith(places.SUMMARY_SUFFIX):
+            if name.startswith(paths.socket_prefix(runs)) and name.endswith(paths.SUMMARY_SUFFIX):
                 path = os.path.join(folder, name)
                 if summary := read_summary(path):
-                    found[path.removesuffix(places.SUMMARY_SUFFIX)] = summary
+                    found[path.removesuffix(paths.SUMMARY_SUFFIX)] = summary
     return found

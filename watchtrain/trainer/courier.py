@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
+from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.link import Link
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
-from watchtrain.trainer.warn import warn_of_fault
 
 # With the wait for a fair moment, ten a second. Each waking finds the caches cold, and costs far more
 # than the work it does, so samples and sends share them.

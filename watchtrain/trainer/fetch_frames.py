@@ -4,7 +4,7 @@ import functools
 import re
 from types import CodeType, FrameType
 
-from watchtrain.trainer import frames
+from watchtrain.common import user_code
 
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, which takes long to import
 _LOADER_FILE = "torch/utils/data/dataloader.py"
@@ -15,7 +15,7 @@ _FETCHING_GENERATORS = r"\w*(batch|data|load|read|stream|sample|generator|__iter
 
 def is_fetching(top: FrameType | None) -> bool:
     in_model = False
-    for frame in frames.outward(top):
+    for frame in user_code.outward(top):
         file = frame.f_code.co_filename
         if file.endswith(_LOADER_FILE):
             return True
@@ -29,4 +29,4 @@ def is_fetching(top: FrameType | None) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _makes_batches(code: CodeType) -> bool:
     names = _FETCHING_GENERATORS if code.co_flags & _GENERATOR_FLAG else _FETCHING_FUNCTIONS
-    return frames.is_own(code.co_filename) and re.fullmatch(names, code.co_name.lower()) is not None
+    return user_code.is_own(code.co_filename) and re.fullmatch(names, code.co_name.lower()) is not None

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-MOST_NODES = 20_000
+MAX_NODES = 20_000
 
 
 def nodes_built() -> int:
@@ -13,7 +13,7 @@ def nodes_built() -> int:
     return count
 
 
-def nodes(start: Any, most: int = MOST_NODES) -> Iterator[Any]:
+def nodes(start: Any, most: int = MAX_NODES) -> Iterator[Any]:
     """From a `grad_fn` towards the inputs, the nearest first."""
     seen = {start}
     queue = [] if start is None else [start]

@@ -14,18 +14,18 @@ import threading
 import time
 from collections import deque
 
+from watchtrain.common.status_page import shared_file
 from watchtrain.records import frames
 from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Dropped
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Sync
 from watchtrain.trainer import spawning
-from watchtrain.trainer.beacon import shared_file
+from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.outbox import Outbox
-from watchtrain.trainer.warn import warn_once
 
-MOST_BACKLOG_BYTES = 32 * 2**20
-_MOST_FAILED_STARTS = 4
+MAX_BACKLOG_BYTES = 32 * 2**20
+_MAX_FAILED_STARTS = 4
 _SEND_TIMEOUT = struct.pack("ll", 0, 40_000)
 _PR_SET_PTRACER = 0x59616D61
 NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
@@ -35,10 +35,10 @@ connecting = threading.RLock()
 
 
 class Link:
-    def __init__(self, outbox: Outbox, launch: Launch, runs: str, beacon: int) -> None:
+    def __init__(self, outbox: Outbox, launch: Launch, runs: str, status_page: int) -> None:
         self.path = spawning.socket_path(launch, runs)
         self.greeting = b""  # sent first on each connection
-        self._outbox, self._launch, self._runs, self._beacon = outbox, launch, runs, beacon
+        self._outbox, self._launch, self._runs, self._status_page = outbox, launch, runs, status_page
         self._socket: socket.socket | None = None
         self._remainder = shared_file()  # the collector reads on in it when the socket ends
         self._backlog: deque[tuple[int, bytes]] = deque()
@@ -53,14 +53,14 @@ class Link:
     @property
     def is_settled(self) -> bool:
         """All is stored, or never will be."""
-        return not self._backlog or self._failed_starts >= _MOST_FAILED_STARTS
+        return not self._backlog or self._failed_starts >= _MAX_FAILED_STARTS
 
     def collect(self, last_words: bytes = b"") -> None:
         """Take what the outbox holds. When the backlog is full it is dropped, and its steps are counted."""
         records, rows, steps = self._outbox.drain()
-        if self._failed_starts >= _MOST_FAILED_STARTS:
+        if self._failed_starts >= _MAX_FAILED_STARTS:
             return
-        if self._backlog_bytes > MOST_BACKLOG_BYTES:
+        if self._backlog_bytes > MAX_BACKLOG_BYTES:
             self._dropped_steps += steps
             warn_once("collector", "the collector is not keeping up, so steps are dropped; training goes on")
             rows, self._overflowed = b"", True
@@ -98,7 +98,7 @@ class Link:
             self._lose()
 
     def connect(self) -> None:
-        if time.monotonic() < self._retry_at or self._failed_starts >= _MOST_FAILED_STARTS:
+        if time.monotonic() < self._retry_at or self._failed_starts >= _MAX_FAILED_STARTS:
             return
         try:
             with connecting:
@@ -109,7 +109,7 @@ class Link:
             descriptors = (
                 socket.SOL_SOCKET,
                 socket.SCM_RIGHTS,
-                struct.pack("2i", self._beacon, self._remainder),
+                struct.pack("2i", self._status_page, self._remainder),
             )
             self._socket.sendmsg([frames.preamble()], [descriptors], NO_SIGPIPE)
         except BlockingIOError:
@@ -160,7 +160,7 @@ class Link:
     def _lose(self, reason: str = "it ended at once") -> None:
         """Gives up on collectors that keep ending before they have stored anything."""
         self._failed_starts += 1
-        if self._failed_starts >= _MOST_FAILED_STARTS:
+        if self._failed_starts >= _MAX_FAILED_STARTS:
             warn_once("unwatched", f"the collector cannot be started ({reason}); training goes on unwatched")
         elif self._collector:
             warn_once("collector", "the collector was lost and is started again; training goes on")

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sized
 from typing import Any
 
+from watchtrain.common.user_code import users_line
 from watchtrain.records.lifecycle import PassLength
 from watchtrain.records.observations import Loader
-from watchtrain.trainer.frames import users_line
+from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.warn import warn_of_fault
 
 
 def describe_loader(recorder: Recorder, source: Any, phase: str) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 
 from watchtrain.records import tables
 from watchtrain.trainer.devices import Devices
+from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.outbox import Outbox, RowBuffer
-from watchtrain.trainer.warn import warn_once
 
 # Each different set of names needs a layout. Beyond these, values are sent one by one.
-_MOST_NAME_SETS = 2048
+_MAX_NAME_SETS = 2048
 # A device that fails never delivers.
-_MOST_AWAITED = 16_384
+_MAX_AWAITED = 16_384
 
 Deliver = Callable[[str, float], None]
 
@@ -42,7 +42,7 @@ class Metrics:
                 return
         ready, later = self._sorted(values)
         names = tuple(ready)
-        if names and names not in self._step_buffers and len(self._step_buffers) >= _MOST_NAME_SETS:
+        if names and names not in self._step_buffers and len(self._step_buffers) >= _MAX_NAME_SETS:
             self.add_step(time, step, seconds, wait, {})
             self._add_ready(time, step, ready)
         else:
@@ -77,7 +77,7 @@ class Metrics:
             self._awaited.pop((time, name), None)
         buffer = self._value_buffers.get(names)
         if buffer is None:
-            if len(names) > 1 and len(self._value_buffers) >= _MOST_NAME_SETS:
+            if len(names) > 1 and len(self._value_buffers) >= _MAX_NAME_SETS:
                 for name, value in ready.items():
                     self.add_value(time, step, name, value)
                 return
@@ -94,7 +94,7 @@ class Metrics:
 
         for name in values:
             self._awaited[time, name] = deliver
-        while len(self._awaited) > _MOST_AWAITED:
+        while len(self._awaited) > _MAX_AWAITED:
             self._awaited.popitem(last=False)
         self._read_later(values, deliver)
 

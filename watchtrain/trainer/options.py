@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from watchtrain.records.findings import KINDS
 from watchtrain.records.wire import Options
-from watchtrain.trainer.warn import warn_once
+from watchtrain.trainer.faults import warn_once
 
 Names = str | Iterable[str] | None
 

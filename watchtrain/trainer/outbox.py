@@ -10,9 +10,9 @@ from typing import NamedTuple
 from watchtrain.records import frames, tables
 from watchtrain.records.registry import Record, encode, fact_key, is_fact
 from watchtrain.records.tables import Layout
-from watchtrain.trainer.warn import warn_of_fault
+from watchtrain.trainer.faults import warn_of_fault
 
-_MOST_WAITING_RECORDS = 4096
+_MAX_WAITING_RECORDS = 4096
 
 
 class RowBuffer:
@@ -45,7 +45,7 @@ class Outbox:
         self.epoch = time.time() - time.monotonic()
         self._buffers: dict[Hashable, RowBuffer] = {}
         self._channels = itertools.count(frames.FIRST_ROWS_CHANNEL)
-        self._records: deque[Record] = deque(maxlen=_MOST_WAITING_RECORDS)
+        self._records: deque[Record] = deque(maxlen=_MAX_WAITING_RECORDS)
         self._facts: dict[Hashable, Record] = {}
         self._totals: dict[str, float] = {}
         self._totals_sent: dict[str, float] = {}

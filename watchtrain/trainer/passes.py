@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from watchtrain.records import tables
+from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.warn import warn_of_fault
 
 _Result = TypeVar("_Result")
 

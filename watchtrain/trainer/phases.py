@@ -1,7 +1,7 @@
 """Phases, and what their names mean."""
 
 from watchtrain.records import tables
-from watchtrain.trainer.warn import warn_once
+from watchtrain.trainer.faults import warn_once
 
 # In these, `step` counts no training step; its values are averaged under the prefix.
 EVALUATION_PREFIXES = {tables.VALIDATION: "val_", tables.TEST: "test_"}
@@ -18,8 +18,8 @@ _SPELLINGS = {
     **dict.fromkeys(("checkpoint", "checkpointing", "ckpt", "save", "saving"), tables.CHECKPOINT),
     **dict.fromkeys(("train", "training"), tables.TRAINING),
 }
-_MOST_NAMES = 64
-_MOST_NAME_LENGTH = 40
+_MAX_NAMES = 64
+_MAX_NAME_LENGTH = 40
 _custom_names: set[str] = set()
 
 
@@ -36,11 +36,11 @@ class Phase:
 
 
 def phase_name(given: object) -> str:
-    name = str(given)[:_MOST_NAME_LENGTH]
+    name = str(given)[:_MAX_NAME_LENGTH]
     if name.lower() in _SPELLINGS:
         return _SPELLINGS[name.lower()]
-    if name not in _custom_names and len(_custom_names) >= _MOST_NAMES:
-        warn_once("phases", f"the phase {name!r} is recorded as 'other': the limit is {_MOST_NAMES} names")
+    if name not in _custom_names and len(_custom_names) >= _MAX_NAMES:
+        warn_once("phases", f"the phase {name!r} is recorded as 'other': the limit is {_MAX_NAMES} names")
         return "other"
     _custom_names.add(name)
     return name or "other"

@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
+from watchtrain.common.status_page import BATCHES, EPOCH, FETCHING, PROGRESS_TIME, STEP, StatusPage
 from watchtrain.records import tables
-from watchtrain.trainer.beacon import BATCHES, EPOCH, FETCHING, PROGRESS_TIME, STEP, Beacon
 from watchtrain.trainer.devices import Devices
+from watchtrain.trainer.faults import warn_of_fault, warn_once
 from watchtrain.trainer.metrics import Average, Metrics
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.phases import EVALUATION_PREFIXES, IMPLICIT, STEP_PARTS, Phase
 from watchtrain.trainer.sidelines import Sidelines
-from watchtrain.trainer.warn import warn_of_fault, warn_once
 
 _CHORE_SECONDS = 0.1
 # Two of a float's last digits at today's date: steps need distinct times, which identify them.
@@ -26,7 +26,7 @@ _TICK_SECONDS = 5e-7
 
 
 class Recorder:
-    def __init__(self, outbox: Outbox, beacon: Beacon) -> None:
+    def __init__(self, outbox: Outbox, status_page: StatusPage) -> None:
         self.outbox = outbox
         self.devices = Devices(outbox)
         self.metrics = Metrics(outbox, self.devices)
@@ -44,7 +44,7 @@ class Recorder:
         # Called with the time, on the training thread, up to ten times a second. Dropped if they raise.
         self.chores: list[Callable[[float], None]] = [self.devices.poll]
 
-        self._beacon, self._slots, self._epoch = beacon, beacon.slots, outbox.epoch
+        self._status_page, self._slots, self._epoch = status_page, status_page.slots, outbox.epoch
         self._slots[EPOCH] = outbox.epoch
         self._began = self.step_time  # the current step's start, moved on by each phase's length
         self._wait = self._no_wait = math.nan  # unknown until a fetch has been timed
@@ -313,7 +313,7 @@ class Recorder:
         self._switched = now
 
     def _announce(self, now: float) -> None:
-        self._beacon.set_phase(self.phase, now)
+        self._status_page.set_phase(self.phase, now)
         self.devices.phase_changed()
         self._attention_due = 0.0
 

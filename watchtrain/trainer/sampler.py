@@ -9,16 +9,16 @@ import time
 from collections import deque
 from types import CodeType, FrameType
 
+from watchtrain.common import user_code
 from watchtrain.records.stacks import Frame, Site
 from watchtrain.records.wire import Samples
-from watchtrain.trainer import frames
 from watchtrain.trainer.fetch_frames import is_fetching
 
 _VARIETY_SAMPLES = 50
 # Going from layer to layer of a model is work, though it takes few lines.
 _LAYERS, _LAYER_VARIETY = "/torch/nn/", 3
 _COMPILING_SAMPLES = 20
-_MOST_CODES = 20_000
+_MAX_CODES = 20_000
 _PROMPT_SWITCH_SECONDS = 1e-4
 _FAIR_WINDOW_SECONDS = 0.01
 _SQUARE_ROOT_OF_TWO = 2**0.5
@@ -57,7 +57,7 @@ class Sampler:
         self._since_compiling += 1
         leaf = own = call = None
         debugged = False
-        for frame in frames.outward(top_frame(thread)):
+        for frame in user_code.outward(top_frame(thread)):
             role = self._roles.get(frame.f_code)
             if role is None:
                 role = self._learn(frame)
@@ -75,7 +75,7 @@ class Sampler:
         self._paused = debugged or (own is None and _is_interactive())
         if leaf is None or self._paused:
             return seconds if self._paused else 0.0
-        where = frames.record_of(own or leaf)
+        where = user_code.record_of(own or leaf)
         self._recent.append((where, leaf.f_code))
         if not self._worker or own or _is_loading(leaf):
             fetching = is_fetching(leaf) if fetching is None else fetching
@@ -86,11 +86,11 @@ class Sampler:
     def report(self, thread: int) -> Samples:
         """What was seen since the last report, and the stack as it is now."""
         seconds, self._seconds = self._seconds, {}
-        stack: list[Frame] = [frames.record_of(frame) for frame in frames.outward(top_frame(thread))]
+        stack: list[Frame] = [user_code.record_of(frame) for frame in user_code.outward(top_frame(thread))]
         native = next((known.native_id for known in threading.enumerate() if known.ident == thread), None)
         return Samples(
             tuple(seconds.items()),
-            frames.shortened(stack[::-1]),
+            user_code.shortened(stack[::-1]),
             sum(_LAYER_VARIETY if _LAYERS in code.co_filename else 1 for _, code in set(self._recent)),
             self._since_compiling < _COMPILING_SAMPLES,
             self._paused,
@@ -100,9 +100,9 @@ class Sampler:
     def _learn(self, frame: FrameType) -> int:
         code = frame.f_code
         file, name = code.co_filename, code.co_name
-        if frames.is_watchtrain(file):
+        if user_code.is_watchtrain(file):
             role = _OURS
-        elif frames.is_own(file) and (file != "<string>" or frame.f_globals.get("__name__") == "__main__"):
+        elif user_code.is_own(file) and (file != "<string>" or frame.f_globals.get("__name__") == "__main__"):
             role = _OWN
         elif file.endswith(_COMPILERS) and name != "<module>":
             role = _COMPILER
@@ -111,7 +111,7 @@ class Sampler:
         else:
             private = name.startswith(("_", "<")) and name not in ("__call__", "__getitem__", "__init__")
             role = _LIBRARY if private or name in _DECORATORS else _CALL
-        if len(self._roles) >= _MOST_CODES:
+        if len(self._roles) >= _MAX_CODES:
             self._roles.clear()
         self._roles[code] = role
         return role
@@ -169,7 +169,7 @@ def _is_interactive() -> bool:
 
 def _is_loading(leaf: FrameType) -> bool:
     """A loader worker whose dataset is a library's has none of the user's lines to show."""
-    return any(frame.f_code.co_filename.endswith("data/_utils/fetch.py") for frame in frames.outward(leaf))
+    return any(frame.f_code.co_filename.endswith("data/_utils/fetch.py") for frame in user_code.outward(leaf))
 
 
 def _call_name(frame: FrameType | None) -> str:

@@ -9,23 +9,23 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from watchtrain import places
+from watchtrain.common import paths
+from watchtrain.common.launch_info import detect_launch, script_name
+from watchtrain.common.status_page import StatusPage
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan, Threads
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Leaving, Options
 from watchtrain.trainer import link, workers
-from watchtrain.trainer.beacon import Beacon
 from watchtrain.trainer.courier import Courier, start_thread
 from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.faults import warn_of_fault, warn_once
 from watchtrain.trainer.garbage import GarbageTimer
-from watchtrain.trainer.introduction import introduce, script_name
-from watchtrain.trainer.launch import detect_launch
 from watchtrain.trainer.leaks.schedule import LeakSearch
 from watchtrain.trainer.leaks.validation_graphs import ValidationGraphCheck
 from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.process_info import introduce
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.warn import warn_of_fault, warn_once
 
 # Together well under the two seconds that an exit may take.
 _DEVICE_WAIT_SECONDS = 0.4
@@ -53,9 +53,9 @@ class Session:
         self.outbox = Outbox(launch.rank)
         self.outbox.post(introduce(launch, self.outbox.now()))
         self.plan(total_steps=total_steps)
-        self._beacon = Beacon()
-        self._link = link.Link(self.outbox, launch, places.runs_folder(), self._beacon.descriptor)
-        self.recorder = Recorder(self.outbox, self._beacon)
+        self._status_page = StatusPage()
+        self._link = link.Link(self.outbox, launch, paths.runs_folder(), self._status_page.descriptor)
+        self.recorder = Recorder(self.outbox, self._status_page)
         self.configure(options)
         self._link.connect()
         self._link.pump()
@@ -110,7 +110,7 @@ class Session:
         try:
             self._undo()
             self.recorder.close(_DEVICE_WAIT_SECONDS)
-            self._beacon.set_phase(tables.PAUSED, self.outbox.now())
+            self._status_page.set_phase(tables.PAUSED, self.outbox.now())
             start_thread(end_once_handled)
         except Exception as fault:
             warn_of_fault(fault)
@@ -129,7 +129,7 @@ class Session:
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
             self.outbox.post(ending_for(self.outbox.rank, self.outbox.now(), error))
             if exiting:
-                self._beacon.append_exit_status()
+                self._status_page.append_exit_status()
         except Exception as fault:
             warn_of_fault(fault)
         finally:
@@ -176,7 +176,7 @@ def _exception_in_hand(thread: int) -> object:
 def _register(session: Session) -> None:
     for earlier in _sessions[:]:
         if not earlier.courier.is_running:
-            earlier._beacon.close()
+            earlier._status_page.close()
             _sessions.remove(earlier)
     _sessions.append(session)
     # Registered last, so as to run before torch's own handlers.

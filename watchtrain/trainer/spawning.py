@@ -7,19 +7,19 @@ import os
 import socket
 import sys
 
-from watchtrain import places
+from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 
 LISTENER_DESCRIPTOR = 3
 
 
 def socket_path(launch: Launch, runs: str) -> str:
-    return os.path.join(places.socket_folder(), places.socket_prefix(runs) + launch.seat)
+    return os.path.join(paths.socket_folder(), paths.socket_prefix(runs) + launch.seat)
 
 
 def connect(path: str, launch: Launch, runs: str) -> socket.socket:
     """Never waits. Raises BlockingIOError if it should be tried again soon, else OSError."""
-    places.make_private_folder(os.path.dirname(path))
+    paths.make_private_folder(os.path.dirname(path))
     folder = os.open(os.path.dirname(path), os.O_RDONLY)
     connection = socket.socket(socket.AF_UNIX)
     try:
@@ -78,7 +78,7 @@ def _start_collector(path: str, launch: Launch, runs: str, connection: socket.so
 
 def _collector_environment() -> dict[str, str]:
     search = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    beside_package = os.path.dirname(os.path.dirname(places.__file__))
+    beside_package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     if not beside_package.endswith("-packages"):
         search.append(beside_package)
     return {

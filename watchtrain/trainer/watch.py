@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from watchtrain.trainer.warn import warn_of_fault, warn_once
+from watchtrain.trainer.faults import warn_of_fault, warn_once
 
 if TYPE_CHECKING:
     from watchtrain.trainer.session import Session

@@ -20,7 +20,7 @@ from watchtrain.tui.session import Session
 
 _TABS = (Overview, MetricsPage, FindingsPage, TimePage, SystemPage, RanksPage, LogPage, RunsPage)
 _TITLES = [tab.title for tab in _TABS]
-_MOST_NOTICES = 2
+_MAX_NOTICES = 2
 
 
 class Dashboard:
@@ -150,8 +150,8 @@ class Dashboard:
         notices += [
             f"a newer run, {source.successor}, is live: 8 lists it" for source in sources if source.successor
         ]
-        if len(notices) > _MOST_NOTICES:
-            notices[_MOST_NOTICES - 1 :] = [" · ".join(notices[_MOST_NOTICES - 1 :])]
+        if len(notices) > _MAX_NOTICES:
+            notices[_MAX_NOTICES - 1 :] = [" · ".join(notices[_MAX_NOTICES - 1 :])]
         return lines + [[(f"! {notice}", ink)] for notice in notices]
 
     def _verdict_lines(self, width: int, height: int) -> list[Line]:

@@ -11,7 +11,7 @@ from watchtrain.tui.viewport import Window
 
 _FIGURE_COLUMNS = 6
 _ROWS_PER_LEGEND_ROW = 7
-_MOST_LEGEND_ROWS = 4
+_MAX_LEGEND_ROWS = 4
 
 
 def items(panel: Panel, window: Window, crosshair: float | None, paused: bool) -> list[Line]:
@@ -46,7 +46,7 @@ def draw(grid: Grid, area: Rect, panel: Panel, listed: list[Line], ways: list[st
         room = max(width - len(sign) - width_of(listed[0]) - 1, 5)
         name = panel.title if len(panel.title) <= room else f"…{panel.title[1 - room :]}"
         title, listed = [title[0], (name, panel.traces[0].ink), (" ", Ink.TEXT), *listed[0]], listed[1:]
-    most = 1 + min(area.height // _ROWS_PER_LEGEND_ROW, _MOST_LEGEND_ROWS)
+    most = 1 + min(area.height // _ROWS_PER_LEGEND_ROW, _MAX_LEGEND_ROWS)
     if (
         len({trace.shown for trace in panel.traces}) > 1
         and len(flowed([title, *listed], width, most + 1)) > most

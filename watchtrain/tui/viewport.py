@@ -10,7 +10,7 @@ from watchtrain.tui.timeline import Axis
 _NARROWEST: dict[Axis, float] = {"steps": 4, "time": 0.01}
 _ROOM_AHEAD_SECONDS = 30.0
 # As multiples of the run so far. Each new end redraws every chart, which a link can seldom afford.
-_MOST_ROOM, _MOST_ROOM_OVER_A_LINK = 0.2, 4.0
+_MAX_ROOM, _MAX_ROOM_OVER_A_LINK = 0.2, 4.0
 _ROUND_ENDS = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
 
 
@@ -164,7 +164,7 @@ class Viewport:
             return extent
         if not (held and held.start == extent.start and held.span / 12 <= extent.span <= held.span):
             seconds = 1.0 if axis == "time" else timing.wall_seconds_per_step(self.runs[0].lead)
-            most = extent.span * (_MOST_ROOM_OVER_A_LINK if self.link else _MOST_ROOM)
+            most = extent.span * (_MAX_ROOM_OVER_A_LINK if self.link else _MAX_ROOM)
             ahead = min(_ROOM_AHEAD_SECONDS / seconds, most) if seconds else 0.0
             end = extent.start + next(
                 round_sizes(max(extent.span * 1.04, extent.span + ahead, 10), _ROUND_ENDS)

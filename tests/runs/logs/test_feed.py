@@ -84,7 +84,7 @@ def test_a_silent_log_has_ended_until_it_grows_again(tmp_path):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux")
 def test_a_silent_log_is_live_while_a_writer_has_it_open(tmp_path, monkeypatch):
-    monkeypatch.setattr(activity, "LEAST_SILENCE_SECONDS", 0)
+    monkeypatch.setattr(activity, "MIN_SILENCE_SECONDS", 0)
     with open(tmp_path / "log.csv", "wb", buffering=0) as file:
         file.write(LOGS["log.csv"])
         assert load(file.name).state == "running"

@@ -2,14 +2,14 @@ import pytest
 
 from tests.support.fake_cuda import FakeCuda
 from tests.support.streams import FakeHost
-from watchtrain.trainer import warn
+from watchtrain.trainer import faults
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.outbox import Outbox
 
 
 @pytest.fixture
 def cuda(monkeypatch):
-    monkeypatch.setattr(warn, "_said", set())
+    monkeypatch.setattr(faults, "_said", set())
     fake = FakeCuda(monkeypatch)
     yield fake
     assert fake.offences == []

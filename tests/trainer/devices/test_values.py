@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support.fake_cuda import Stream
-from watchtrain.trainer.beacon import Beacon
+from watchtrain.common.status_page import StatusPage
 from watchtrain.trainer.devices import values
 from watchtrain.trainer.recorder import Recorder
 
@@ -104,7 +104,7 @@ def test_each_card_and_stream_is_followed_with_no_context_made_elsewhere(cuda, d
 
 
 def test_slots_are_reused_and_bounded(cuda, devices, monkeypatch):
-    monkeypatch.setattr(values, "MOST_WAITING_VALUES", 300)
+    monkeypatch.setattr(values, "MAX_WAITING_VALUES", 300)
     got = []
     for number in range(1000):
         devices.read_later(cuda.tensor(number), got.append)
@@ -159,7 +159,7 @@ def test_values_of_a_training_thread_that_has_ended_are_read_at_the_close(cuda, 
 
 
 def test_closing_gives_up_on_a_card_that_hangs_or_has_failed(cuda, devices, capsys, monkeypatch):
-    monkeypatch.setattr("watchtrain.trainer.warn._said", set())
+    monkeypatch.setattr("watchtrain.trainer.faults._said", set())
     got = []
     cuda.launch(math.inf)
     devices.read_later(cuda.tensor(1.0), got.append)
@@ -245,13 +245,13 @@ def test_values_on_the_host_are_not_held(devices):
 
 
 def test_late_values_land_on_their_own_steps(cuda, outbox, recorded):
-    beacon = Beacon()
-    recorder = Recorder(outbox, beacon)
+    status_page = StatusPage()
+    recorder = Recorder(outbox, status_page)
     for number in range(1, 6):
         cuda.launch(1.0)
         recorder.step(cuda.tensor(number / 2), None, {"lr": 0.5})
     cuda.advance(5.0)
     recorder.close(0.0)
-    beacon.close()
+    status_page.close()
     curve = recorded().history.curve("loss")
     assert (curve.steps.tolist(), curve.values.tolist()) == ([1, 2, 3, 4, 5], [0.5, 1.0, 1.5, 2.0, 2.5])

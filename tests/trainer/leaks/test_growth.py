@@ -16,8 +16,8 @@ WEIGHT = torch.nn.Parameter(torch.ones(2048))
 
 @pytest.fixture(autouse=True)
 def no_clock(monkeypatch):
-    monkeypatch.setattr(growth, "_LEAST_GROWING_SECONDS", 0.0)
-    monkeypatch.setattr(variables, "MOST_SECONDS", 60.0)
+    monkeypatch.setattr(growth, "_MIN_GROWING_SECONDS", 0.0)
+    monkeypatch.setattr(variables, "MAX_SECONDS", 60.0)
 
 
 def leaks_of(step, steps=140, epoch_steps=10**9, worker=False):
@@ -165,6 +165,6 @@ def test_a_look_keeps_nothing_alive_and_leaves_the_scripts_locals_alone():
 
 
 def test_a_walk_ends_when_its_time_is_up(monkeypatch):
-    monkeypatch.setattr(variables, "MOST_SECONDS", 0.0)
+    monkeypatch.setattr(variables, "MAX_SECONDS", 0.0)
     many = {str(outer): {str(inner): [] for inner in range(100)} for outer in range(100)}
     assert 0 < len(list(variables.walk(None, [many]))) <= 32

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-_MOST_SAVED_SECONDS = 10.0
+_MAX_SAVED_SECONDS = 10.0
 
 
 class Budget:
@@ -24,5 +24,5 @@ class Budget:
         finally:
             now, owed = time.monotonic(), (time.thread_time() - began) / self._core_share
             self._paid_until = min(
-                max(self._paid_until, now - _MOST_SAVED_SECONDS) + owed, now + self._longest_gap_seconds
+                max(self._paid_until, now - _MAX_SAVED_SECONDS) + owed, now + self._longest_gap_seconds
             )

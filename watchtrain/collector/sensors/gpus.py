@@ -18,7 +18,7 @@ from watchtrain.records.registry import Record
 
 _RETRY_SECONDS = 30.0
 _UNUSED_CARD_SECONDS = 5.0
-_MOST_OTHERS_NAMED = 4
+_MAX_OTHERS_NAMED = 4
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Gpus:
                 continue
             one.due = time.monotonic() + _UNUSED_CARD_SECONDS
             card, values = one.card, one.card.read()
-            named = (one.others or ())[:_MOST_OTHERS_NAMED]
+            named = (one.others or ())[:_MAX_OTHERS_NAMED]
             if one.subject != card.uuid:  # a MIG instance, which now goes by torch's name for it
                 yield Gpu(card.uuid, card.number, card.model, in_use=False)
             yield Gpu(one.subject, card.number, card.model, one.in_use, named)

@@ -15,7 +15,7 @@ from watchtrain.collector.sensors.usage import PAGE_BYTES
 
 _SPOTS = 256
 _PAGES_PER_SPOT = 8
-_LEAST_PAGES_SEEN = 64
+_MIN_PAGES_SEEN = 64
 _ENTRY_BYTES = 8
 # The flags in an entry's top byte.
 _PRESENT, _FILE_OR_SHARED_MEMORY, _EXCLUSIVE = 0x80, 0x20, 0x01
@@ -41,7 +41,7 @@ class Inheritance:
             return
         flags = np.frombuffer(entries, np.uint64) >> np.uint64(56)
         flags = flags[flags & (_PRESENT | _FILE_OR_SHARED_MEMORY) == _PRESENT]
-        if not self._bytes_per_page_seen and len(flags) >= _LEAST_PAGES_SEEN:
+        if not self._bytes_per_page_seen and len(flags) >= _MIN_PAGES_SEEN:
             self._bytes_per_page_seen = private_bytes / len(flags)
         if self._bytes_per_page_seen and entries:
             self.shared_bytes = int(np.count_nonzero(flags & _EXCLUSIVE == 0)) * self._bytes_per_page_seen

@@ -12,7 +12,7 @@ from watchtrain.collector.sensors.inheritance import Inheritance
 from watchtrain.collector.sensors.usage import Usage
 
 _SHORTEST_RATE_SECONDS = 0.4  # CPU time is counted in hundredths of a second
-_MOST_THREADS_OF_A_WORKER = 4
+_MAX_THREADS_OF_A_WORKER = 4
 
 
 class Reading(NamedTuple):
@@ -85,7 +85,7 @@ class Family:
         before, self._scheduling, self._forking_threads = self._scheduling, {}, []
         ran = queued = 0
         for pid in (self.pid, *self.workers):
-            threads = usage.threads_of(pid)[: None if pid == self.pid else _MOST_THREADS_OF_A_WORKER]
+            threads = usage.threads_of(pid)[: None if pid == self.pid else _MAX_THREADS_OF_A_WORKER]
             for thread in threads:
                 if (now := usage.scheduling_of(pid, thread)) is not None:
                     earlier = before.get(thread, (0, 0))

@@ -13,8 +13,8 @@ from watchtrain.records.hardware import CudaDevice, Gpu
 from watchtrain.rules.rule import Context
 
 _WINDOW_SECONDS = 30.0
-_LEAST_SECONDS = 20.0
-_LEAST_ROWS = 4
+_MIN_SECONDS = 20.0
+_MIN_ROWS = 4
 _OLDEST_SECONDS = 1800.0
 _FRESH_SECONDS = 15.0
 # NVML's utilization is a mean over up to a second before the reading.
@@ -71,8 +71,8 @@ class TrainingTime:
         first, stop = readings.time.searchsorted((self._start, self._end), "right")
         times: Floats = readings.time[first:stop]
         kept = np.flatnonzero(times < self._phase_starts[self._phase_ends.searchsorted(times)])
-        if len(kept) < _LEAST_ROWS:
+        if len(kept) < _MIN_ROWS:
             return None
         spacing = float(times[-1] - times[0]) / (len(times) - 1)
-        kept = kept[-max(round(_WINDOW_SECONDS / spacing), _LEAST_ROWS) :]
-        return kept + first if len(kept) * spacing >= _LEAST_SECONDS else None
+        kept = kept[-max(round(_WINDOW_SECONDS / spacing), _MIN_ROWS) :]
+        return kept + first if len(kept) * spacing >= _MIN_SECONDS else None

@@ -24,7 +24,7 @@ _KIND = "gpu-oom-risk"
 _PEAK_SECONDS = 60.0
 # NVML and the allocator are read at different moments, so their difference is a median of a few.
 _SETTLING_ROWS = 5
-_LEAST_RETRIES = 3
+_MIN_RETRIES = 3
 _NEWCOMER_SECONDS = 600.0
 _NEWCOMER_SHARE = 0.05  # of the card
 
@@ -153,7 +153,7 @@ def _pressed(context: Context, outlook: Outlook, balance: _Balance) -> Finding |
     if ooms > 0:
         message = f"{card.name} ran out of memory {words.counted(ooms, 'time')} in the last minute"
         evidence.append("The error was caught, and the run went on.")
-    elif retries >= _LEAST_RETRIES:
+    elif retries >= _MIN_RETRIES:
         message = f"{card.name}'s allocator had to empty its cache {retries:,.0f} times in the last minute"
         evidence.append("Each time an allocation failed at first, and training waited for the GPU.")
         advice = f"{_FRAGMENTS_ADVICE} Failing that, use a smaller batch."

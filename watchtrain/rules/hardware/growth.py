@@ -13,7 +13,7 @@ import numpy as np
 from watchtrain.records.decoder import Floats
 
 _SHORTEST_WINDOW_SECONDS = 15.0
-_LEAST_RISE_BYTES = 32 * 2**20
+_MIN_RISE_BYTES = 32 * 2**20
 # A forecast reaches this many times as far ahead as the growth has been watched.
 _REACH = 50.0
 _WINDOW_FACTOR = 3.0
@@ -44,13 +44,13 @@ def steady_growth(
         return None
     room = max(full_bytes - float(used[-1]), 0.0)
     spread = float(np.ptp(used[times.searchsorted(since) :]))
-    if spread < max(_LEAST_RISE_BYTES, room / (3 * _REACH)):  # the usual case, and so made quick
+    if spread < max(_MIN_RISE_BYTES, room / (3 * _REACH)):  # the usual case, and so made quick
         return None
     for window in _windows(float(times[-1]) - max(since, float(times[0]))):
         starts = times.searchsorted(times[-1] + window * _EDGES)
         floors = np.minimum.reduceat(used, starts).tolist()
         rise = floors[-1] - floors[0]
-        if rise < _LEAST_RISE_BYTES or len(set(starts.tolist())) < _BLOCKS:
+        if rise < _MIN_RISE_BYTES or len(set(starts.tolist())) < _BLOCKS:
             continue
         rates = (np.diff(floors) / np.diff(times[starts])).tolist()
         median = sum(sorted(rates)[1:-1]) / (len(rates) - 2)

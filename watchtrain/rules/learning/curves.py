@@ -16,8 +16,8 @@ from watchtrain.rules.rule import Context
 
 # Squares and sums of such values stay finite.
 _LARGEST = 1e100
-_MOST_RANKS_SEARCHED = 8
-_MOST_CURVES_OF_A_KIND = 8
+_MAX_RANKS_SEARCHED = 8
+_MAX_CURVES_OF_A_KIND = 8
 
 
 class Roles(NamedTuple):
@@ -35,7 +35,7 @@ class Curves:
 
     def __init__(self, context: Context) -> None:
         # A pipeline computes its loss on the last rank.
-        self._ranks = context.ranks[:_MOST_RANKS_SEARCHED] + context.ranks[_MOST_RANKS_SEARCHED:][-1:]
+        self._ranks = context.ranks[:_MAX_RANKS_SEARCHED] + context.ranks[_MAX_RANKS_SEARCHED:][-1:]
         self.roles = _roles(tuple({name: None for rank in self._ranks for name in rank.history.metrics}))
         self.loss_name = self.roles.training[0] if self.roles.training else ""
 
@@ -85,7 +85,7 @@ def _roles(metrics: tuple[str, ...]) -> Roles:
         list(filter(names.is_learning_rate, metrics)),
         list(filter(names.is_validation_score, metrics)),
     )
-    training, validation, rates, scores = (found[:_MOST_CURVES_OF_A_KIND] for found in kinds)
+    training, validation, rates, scores = (found[:_MAX_CURVES_OF_A_KIND] for found in kinds)
     return Roles(training, validation, rates, scores, any(map(names.suggests_moving_target, metrics)))
 
 

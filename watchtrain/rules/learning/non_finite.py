@@ -16,7 +16,7 @@ _LASTING_VALUES = 3
 _RECOVERY_STEPS = 20
 # A GradScaler halves its scale at each overflow, and finds one that works well within this many steps.
 _OVERFLOW_STEPS = 50
-_MOST_RANKS_READ = 16
+_MAX_RANKS_READ = 16
 
 
 class _Case(NamedTuple):
@@ -37,7 +37,7 @@ def non_finite(context: Context) -> Iterator[Finding]:
     )
     cases = [
         case
-        for *_, rank, watched in suspects[:_MOST_RANKS_READ]
+        for *_, rank, watched in suspects[:_MAX_RANKS_READ]
         for name, seen in watched.items()
         if (case := _case(context, rank, name, seen))
     ]

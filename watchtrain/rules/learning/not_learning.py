@@ -18,14 +18,14 @@ _FINAL_STEPS = 200
 _LIVE_STEPS = 500
 _LIVE_STEPS_AT_ANY_LEVEL = 2000  # it may be fine-tuning, whose fall takes long to show
 _LONGEST_PATIENCE_STEPS = 5000
-_MOST_AVERAGED = 32
+_MAX_AVERAGED = 32
 _FEWEST_VALUES = 20
 _ZERO_RATE_STEPS = 100
 # Shares of the loss's level.
 _REAL_FALL = 0.01
 _LARGEST_HIDDEN_FALL = 0.06
 # Without a sign of a fixed data set, a noisier loss may as well be a GAN's or a policy's.
-_MOST_NOISE, _MOST_SUPERVISED_NOISE = 0.085, 0.8
+_MAX_NOISE, _MAX_SUPERVISED_NOISE = 0.085, 0.8
 _USUAL_CLASS_COUNTS = (2, 10, 100, 1000)
 _TINY_RATE = 1e-7
 
@@ -94,7 +94,7 @@ def _flat_loss(context: Context, curves: Curves, loss: Curve, rates: list[Curve]
     level, spread = float(recent.mean()), float(recent.std())
     # No computed loss stays at exactly 0.5: that is a stand-in from a loop that has none.
     stand_in = spread <= 1e-9 * level and round(values[-1], 3) == values[-1]
-    most_noise = _MOST_SUPERVISED_NOISE if curves.supervised else _MOST_NOISE
+    most_noise = _MAX_SUPERVISED_NOISE if curves.supervised else _MAX_NOISE
     if level <= 0 or stand_in or spread > most_noise * level or _was_lower(values, level):
         return None
     if not firing and not _start_is_in_view(loss):
@@ -133,7 +133,7 @@ def _steps_a_row(loss: Curve) -> float:
 def _start_is_in_view(loss: Curve) -> bool:
     """A resumed run has its fall behind it, and averaging hides one that took only a few steps."""
     spacing = (loss.steps[4] - loss.steps[0]) / 4
-    return bool(loss.steps[0] <= 2 * spacing + 1) and _steps_a_row(loss) <= _MOST_AVERAGED
+    return bool(loss.steps[0] <= 2 * spacing + 1) and _steps_a_row(loss) <= _MAX_AVERAGED
 
 
 def _guessed_classes(curves: Curves, values: Floats, level: float) -> int | None:

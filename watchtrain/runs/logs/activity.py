@@ -7,8 +7,8 @@ import time
 
 from watchtrain.runs.logs.search import modified_time
 
-LEAST_SILENCE_SECONDS = 15.0
-_MOST_SILENCE_SECONDS = 6 * 3600.0
+MIN_SILENCE_SECONDS = 15.0
+_MAX_SILENCE_SECONDS = 6 * 3600.0
 _GAPS_OF_SILENCE = 3.0
 # Written once, as training starts: Lightning, ultralytics, detectron2.
 _SETTINGS_FILES = ("hparams.yaml", "args.yaml", "config.yaml")
@@ -43,7 +43,7 @@ class Activity:
 
     def is_live(self, paths: list[str], logged_gap_seconds: float) -> bool:
         gap = max(self._longest_gap_seconds, logged_gap_seconds)
-        if self.age_seconds < min(max(_GAPS_OF_SILENCE * gap, LEAST_SILENCE_SECONDS), _MOST_SILENCE_SECONDS):
+        if self.age_seconds < min(max(_GAPS_OF_SILENCE * gap, MIN_SILENCE_SECONDS), _MAX_SILENCE_SECONDS):
             return True
         now = time.time()
         still_open = self._writer_seen == self._writer_checked

@@ -21,8 +21,8 @@ _SEPARATORS = ",;\t| "
 _SUMMARY_ROW = re.compile(r'"?(total|sum|mean|average)"?\s*[,;\t|]', re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+([,;\t]|$))")  # but no spreadsheet's error, such as #DIV/0!
 _DECIMAL_COMMA = re.compile(r",(\d{1,2}|\d{4,})(?![\d,.])|(?<!\d)0,\d")
-_MOST_LINES_BEFORE_HEADER = 50
-_MOST_WORDS_IN_A_NAME = 6
+_MAX_LINES_BEFORE_HEADER = 50
+_MAX_WORDS_IN_A_NAME = 6
 
 
 class CsvParser(LineParser):
@@ -85,7 +85,7 @@ class CsvParser(LineParser):
         lines = [line.lstrip("# ") for line in comments[-1:] if line.strip("# ")]
         lines += filterfalse(_COMMENT.match, filled)
         if (found := self._find_header(lines)) is None:
-            if len(lines) > _MOST_LINES_BEFORE_HEADER:
+            if len(lines) > _MAX_LINES_BEFORE_HEADER:
                 raise Unreadable(NOT_A_LOG)
             self._opening, row = lines, re.split("[,;\t|]", "".join(lines[-1:]))
             self._remarks.only_header = len(row) > 1 and _is_header(row)
@@ -95,7 +95,7 @@ class CsvParser(LineParser):
 
     def _find_header(self, lines: list[str]) -> tuple[int, str, list[str]] | None:
         """The first line of names with numbers under it. A title may stand above, and units between."""
-        for index, line in enumerate(lines[:_MOST_LINES_BEFORE_HEADER]):
+        for index, line in enumerate(lines[:_MAX_LINES_BEFORE_HEADER]):
             splits = {separator: self._rows(line, separator)[0] for separator in _SEPARATORS}
             separator = max(_SEPARATORS[:-1], key=lambda separator: len(splits[separator]))
             for candidate in (separator,) if len(splits[separator]) > 1 else (",", " "):
@@ -162,7 +162,7 @@ def _is_header(row: list[str]) -> bool:
     return (
         not any(cell[:1].isdigit() and cells.is_number(cell) for cell in row)
         and not _is_data(row)
-        and is_about_training([cell for cell in row if len(cell.split()) <= _MOST_WORDS_IN_A_NAME])
+        and is_about_training([cell for cell in row if len(cell.split()) <= _MAX_WORDS_IN_A_NAME])
     )
 
 

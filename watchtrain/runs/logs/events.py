@@ -21,8 +21,8 @@ _HEAD_BYTES, _TAIL_BYTES = 12, 4
 _LARGEST_EVENT_BYTES = 2**20
 _LARGEST_SHAPED_BYTES = 1024
 _FEWEST_SHAPED = 16
-_MOST_SHAPES_OF_A_SIZE = 12
-_MOST_HEADS_KEPT = 65_536
+_MAX_SHAPES_OF_A_SIZE = 12
+_MAX_HEADS_KEPT = 65_536
 # A length below 65,536, any checksum, then the first byte of an event's time.
 _LIKELY_HEAD = re.compile(rb"..\x00{6}....\x09", re.DOTALL)
 
@@ -82,7 +82,7 @@ class EventParser:
                 if size > _LARGEST_EVENT_BYTES:
                     at, self._to_pass = min(at + size, end), max(at + size - end, 0)
                     continue
-                if len(self._sizes) >= _MOST_HEADS_KEPT:
+                if len(self._sizes) >= _MAX_HEADS_KEPT:
                     self._sizes.clear()
                 self._sizes[head] = size
             else:
@@ -126,7 +126,7 @@ class _Found:
         events = records[:, :-_TAIL_BYTES]
         waiting = checksums(events) == _column(records, slice(-_TAIL_BYTES, None), "<u4")
         left = np.ones(len(rows), bool)
-        for _ in range(_MOST_SHAPES_OF_A_SIZE):
+        for _ in range(_MAX_SHAPES_OF_A_SIZE):
             if not waiting.any():
                 break
             sample = events[waiting.argmax()]

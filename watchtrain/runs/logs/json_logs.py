@@ -28,10 +28,10 @@ from watchtrain.runs.logs.sheets import Interpreter, Sheet, is_about_training
 
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
 _OBJECTS_AT_ONCE = 20_000
-_MOST_LINES_BEFORE_METRICS = 100
+_MAX_LINES_BEFORE_METRICS = 100
 _LIST_OPENING = re.compile(rb'\A(\xef\xbb\xbf)?\s*\[|"log_history"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
-_CUT_BYTES, _MOST_CUTS = 2**18, 4
+_CUT_BYTES, _MAX_CUTS = 2**18, 4
 _decoder = msgspec.json.Decoder()
 
 
@@ -66,7 +66,7 @@ class JsonLinesParser(LineParser):
         if self._recognized:
             return self._interpreter.entries(len(objects), sheet)
         self._lines_without_metrics += len(items)
-        if self._lines_without_metrics > _MOST_LINES_BEFORE_METRICS:
+        if self._lines_without_metrics > _MAX_LINES_BEFORE_METRICS:
             raise Unreadable(NOT_A_LOG)
         return NO_ENTRIES
 
@@ -133,7 +133,7 @@ class DocumentParser:
             start = opening.end()
             # A cut inside an entry, or after the list's end, leaves no valid list: try the one before.
             gaps = [gap.span() for gap in _BETWEEN_OBJECTS.finditer(data, max(start, len(data) - _CUT_BYTES))]
-            for end, following in reversed(gaps[-_MOST_CUTS:]):
+            for end, following in reversed(gaps[-_MAX_CUTS:]):
                 items = _decoded(f"[{data[start : end + 1].decode('utf-8', 'replace')}]")
                 if items is not None:
                     del data[start : following - 1]

@@ -13,8 +13,8 @@ from watchtrain.records.decoder import Floats
 from watchtrain.runs.logs.entries import Entries, carried_forward
 
 _LARGEST_STEP = 2.0**53
-_MOST_RESTARTS = 1000
-_MOST_FRESH_STARTS = 10
+_MAX_RESTARTS = 1000
+_MAX_FRESH_STARTS = 10
 
 
 class Numbering:
@@ -64,7 +64,7 @@ class Numbering:
         repeats = int((np.diff(logged, prepend=self._logged) == 0).sum())
         # A few restarts are a job's. Many to the same number are a counter of batches in the epoch.
         restarts = logged[1:][(logged[1:] < logged[:-1]) & ~(epochs[1:] > epochs[:-1])]
-        cyclic = len(restarts) > _MOST_RESTARTS or (restarts == logged[0]).sum() >= _MOST_FRESH_STARTS
+        cyclic = len(restarts) > _MAX_RESTARTS or (restarts == logged[0]).sum() >= _MAX_FRESH_STARTS
         if cyclic or (logged % 1 > 0).any() or repeats > max(len(logged) * (0.4 if by_epoch else 0.6), 1):
             self._counting = True
             self.note = (

@@ -11,7 +11,7 @@ _USUAL_NAMES = ("metrics.csv", "results.csv", "metrics.json", "metrics.jsonl", "
 _ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")
 _KERAS_FOLDERS = ("train", "validation")
 _DEEPEST = 4
-_MOST_NAMES_SEEN = 50_000
+_MAX_NAMES_SEEN = 50_000
 
 
 def log_home(path: str) -> str:
@@ -22,7 +22,7 @@ def log_home(path: str) -> str:
             return _only(path, homes)
         listings = [_listing(folder) for folder in level]
         level = [entry.path for entries in listings for entry in entries if entry.is_dir()]
-        if (seen := seen + sum(map(len, listings))) > _MOST_NAMES_SEEN or len(level) > MAX_FILES:
+        if (seen := seen + sum(map(len, listings))) > _MAX_NAMES_SEEN or len(level) > MAX_FILES:
             raise RunError(f"{path} holds too much to search for a log: name the log's own folder")
     raise NoRunYet(
         f"{path} holds no watchtrain run, TensorBoard event file, {_STATE}, CSV or JSON Lines file"

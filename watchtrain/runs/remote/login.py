@@ -21,7 +21,7 @@ _HOST = re.compile(r"(\w[\w.+-]*@)*\w[\w.+-]*")
 # The user's config may ask for a terminal, a command or forwarded ports, for their own logins.
 _OPTIONS = ("-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none")
 _UNATTENDED_SECONDS = 60.0
-_MOST_BANNER_BYTES = 2**20
+_MAX_BANNER_BYTES = 2**20
 
 Mailbox = queue.SimpleQueue[protocol.Message | None]  # None: the link has ended
 
@@ -106,7 +106,7 @@ class Login:
         with contextlib.suppress(OSError):
             self._ssh.stdin.write(BOOTSTRAP)
             self._ssh.stdin.flush()
-        room = _MOST_BANNER_BYTES
+        room = _MAX_BANNER_BYTES
         while line := self._ssh.stdout.readline(room):
             if line == protocol.GREETING + protocol.VERSION + b"\n":
                 return

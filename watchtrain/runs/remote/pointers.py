@@ -9,10 +9,10 @@ import os
 import sys
 import zlib
 
-from watchtrain import places
+from watchtrain.common import paths
 
 _BELOW_HOME = ".local/state/watchtrain-pointers"
-_MOST_POINTERS = 64
+_MAX_POINTERS = 64
 NOT_FOUND_STATUS = 127
 
 # Fed to the far end's `sh`, since the login shell may be csh or fish. It is the same for every host and
@@ -38,7 +38,7 @@ def leave_pointer(runs: str) -> None:
     folder = _folder()
     if any("\n" in line for line in lines) or not os.path.isabs(folder):
         return
-    places.make_private_folder(folder)
+    paths.make_private_folder(folder)
     path = os.path.join(folder, f"{zlib.crc32(os.fsencode(sys.executable + runs)):08x}")
     draft = os.path.join(folder, f".{os.urandom(8).hex()}")
     try:
@@ -55,7 +55,7 @@ def leave_pointer(runs: str) -> None:
 
 def runs_folders() -> list[str]:
     """This shell's own, then those that jobs have used."""
-    return list(dict.fromkeys([places.runs_folder(), *filter(os.path.isdir, _pointers().values())]))
+    return list(dict.fromkeys([paths.runs_folder(), *filter(os.path.isdir, _pointers().values())]))
 
 
 def _folder() -> str:
@@ -65,7 +65,7 @@ def _folder() -> str:
 def _pointers() -> dict[str, str]:
     """The runs folder that each file names."""
     found = {}
-    for name in os.listdir(_folder()) if places.is_private_folder(_folder()) else ():
+    for name in os.listdir(_folder()) if paths.is_private_folder(_folder()) else ():
         path = os.path.join(_folder(), name)
         with contextlib.suppress(OSError, IndexError), open(path, "rb") as file:
             found[path] = os.fsdecode(file.read(2**16).split(b"\n")[3])
@@ -76,6 +76,6 @@ def _prune() -> None:
     """First those whose runs are gone, then the oldest."""
     pointers = _pointers()
     for path in sorted(pointers, key=lambda path: (os.path.isdir(pointers[path]), os.path.getmtime(path)))[
-        :-_MOST_POINTERS
+        :-_MAX_POINTERS
     ]:
         os.unlink(path)

@@ -17,7 +17,7 @@ VERSION = b"1"
 BEAT_SECONDS = 2.0
 
 _LENGTH = struct.Struct("<I")
-_MOST_BYTES = 32 * MAX_CHUNK_BYTES
+_MAX_BYTES = 32 * MAX_CHUNK_BYTES
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True):
@@ -90,7 +90,7 @@ def receive(source: IO[bytes]) -> Message | None:
     """None once the link has ended, or carries something else."""
     try:
         (size,) = _LENGTH.unpack(source.read(_LENGTH.size))
-        message: Message | None = _decode(source.read(size)) if size <= _MOST_BYTES else None
+        message: Message | None = _decode(source.read(size)) if size <= _MAX_BYTES else None
     except (OSError, ValueError, RecursionError, struct.error, msgspec.DecodeError):
         return None
     return message

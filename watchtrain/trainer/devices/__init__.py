@@ -11,8 +11,8 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from watchtrain.trainer.devices.values import CudaValues, Deliver, PromisedValues
+from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.outbox import Outbox
-from watchtrain.trainer.warn import warn_once
 
 if TYPE_CHECKING:  # loaded once the script uses CUDA, to keep `start` quick
     from watchtrain.trainer.devices.allocator import Allocator

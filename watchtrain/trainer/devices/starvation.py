@@ -14,7 +14,7 @@ from watchtrain.trainer.outbox import Outbox
 # Fetches are timed in bursts, since a loader with several workers is late once in several batches.
 _FETCHES_PER_BURST = 32
 _SECONDS_BETWEEN_BURST_STARTS = 3.0
-_MOST_MARKS = 4 * _FETCHES_PER_BURST
+_MAX_MARKS = 4 * _FETCHES_PER_BURST
 
 # "opens" begins a fetch that follows no timed one; "begins" also ends the span of the one before.
 _Meaning = Literal["opens", "begins", "ends"]
@@ -38,7 +38,7 @@ class FetchTimer:
 
     def poll(self, now: float) -> None:
         self.collect()
-        if now >= self._burst_due and len(self.marks) < _MOST_MARKS - 2 * _FETCHES_PER_BURST:
+        if now >= self._burst_due and len(self.marks) < _MAX_MARKS - 2 * _FETCHES_PER_BURST:
             self._burst_due, self._fetches_left = now + _SECONDS_BETWEEN_BURST_STARTS, _FETCHES_PER_BURST
 
     def fetch_began(self) -> None:

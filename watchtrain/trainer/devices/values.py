@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from watchtrain.trainer.devices.lasting import never_freed
-from watchtrain.trainer.warn import warn_once
+from watchtrain.trainer.faults import warn_once
 
 Deliver = Callable[[float], None]
 
-MOST_WAITING_VALUES = 8192
+MAX_WAITING_VALUES = 8192
 # A loop of very short steps reuses its slots, rather than making more until the next poll.
 _AMPLE_SLOTS = 256
 _SLOT_BYTES = 16  # the widest dtype
@@ -35,7 +35,7 @@ class CudaValues:
         self.waiting: deque[tuple[_Slot, Any, Deliver]] = deque()
         # Pinning needs a context, and this card has one. An inference tensor could not be written later.
         with torch.cuda.device(index), torch.inference_mode(False):
-            shape = MOST_WAITING_VALUES, _SLOT_BYTES
+            shape = MAX_WAITING_VALUES, _SLOT_BYTES
             self._memory = never_freed(torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True))
 
     def add(self, tensor: Any, deliver: Deliver) -> None:
@@ -106,8 +106,8 @@ class PromisedValues:
 
 
 def _check_room(waiting: int) -> None:
-    if waiting >= MOST_WAITING_VALUES:
-        raise ValueError(f"{MOST_WAITING_VALUES:,} values already wait for the device, which is the limit")
+    if waiting >= MAX_WAITING_VALUES:
+        raise ValueError(f"{MAX_WAITING_VALUES:,} values already wait for the device, which is the limit")
 
 
 def _hand_over(number: complex, deliver: Deliver) -> None:

@@ -10,12 +10,12 @@ from watchtrain.trainer.recorder import Recorder
 
 Shapes = tuple[Any, ...]
 
-_MOST_TENSORS = 8
-_MOST_DEPTH = 3
+_MAX_TENSORS = 8
+_MAX_DEPTH = 3
 _USUAL_BATCHES = 64
 
 
-def tensors_in(batch: Any, tensor_type: type, depth: int = _MOST_DEPTH) -> list[Any]:
+def tensors_in(batch: Any, tensor_type: type, depth: int = _MAX_DEPTH) -> list[Any]:
     """The first few tensors in a tuple, a dict or an object, however nested."""
     if isinstance(batch, tensor_type):
         return [batch]
@@ -34,7 +34,7 @@ def tensors_in(batch: Any, tensor_type: type, depth: int = _MOST_DEPTH) -> list[
             found.append(part)
         elif depth > 1:
             found += tensors_in(part, tensor_type, depth - 1)
-        if len(found) >= _MOST_TENSORS or index >= 2 * _MOST_TENSORS:
+        if len(found) >= _MAX_TENSORS or index >= 2 * _MAX_TENSORS:
             break
     return found
 

@@ -17,7 +17,7 @@ from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
 
 # An agent acts between any two updates; validation comes less often.
-_LEAST_STEPS_BETWEEN_VALIDATIONS = 5
+_MIN_STEPS_BETWEEN_VALIDATIONS = 5
 
 
 class Evaluations:
@@ -157,7 +157,7 @@ class Evaluations:
                 self._begin(latest)
         elif self.has_trained and not mid_step:  # in a step, it gives a target or a pseudo-label
             number = self._recorder.number
-            is_rare = number - self._last_inference_step >= _LEAST_STEPS_BETWEEN_VALIDATIONS
+            is_rare = number - self._last_inference_step >= _MIN_STEPS_BETWEEN_VALIDATIONS
             self._last_inference_step = number
             callers = clues.users_frames()
             named = any(map(clues.passes_validation_data, callers)) or (

@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.warn import warn_of_fault
 
 _KEY = -0x77617463  # torch counts its own hooks from zero
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from watchtrain.trainer import session, watch
-from watchtrain.trainer.warn import warn_of_fault
+from watchtrain.trainer.faults import warn_of_fault
 
 if TYPE_CHECKING:
     from watchtrain.trainer.hooks.attachment import Attachment

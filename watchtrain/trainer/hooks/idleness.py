@@ -10,26 +10,26 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import IdleCause, IdleOptimizer
 from watchtrain.records.stacks import Frame
 from watchtrain.trainer import graphs
-from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.hooks.loop import Loop
 from watchtrain.trainer.hooks.models import Models, nothing, parameters_of
 from watchtrain.trainer.hooks.updates import Updates, built_optimizer
 from watchtrain.trainer.recorder import Recorder
 
-_LEAST_STEPS = 20
+_MIN_STEPS = 20
 # Scoring weights for pruning takes backward passes without updates too, but not so many.
-_LEAST_STEPS_WITHOUT_UPDATE = 300
-_LEAST_DISCARDED_BATCHES = 8
-_LEAST_WASTEFUL_UPDATES = 3
+_MIN_STEPS_WITHOUT_UPDATE = 300
+_MIN_DISCARDED_BATCHES = 8
+_MIN_WASTEFUL_UPDATES = 3
 _ZERO_RATE = 1e-12
-_LEAST_ZERO_RATE_STEPS = 100
-_LEAST_ZERO_RATE_STEPS_WITHOUT_EPOCHS = 1000
-_MOST_COMPARED_WEIGHTS = 16
-_MOST_COMPARED_VALUES = 4096
-_MOST_NAMES = 4
+_MIN_ZERO_RATE_STEPS = 100
+_MIN_ZERO_RATE_STEPS_WITHOUT_EPOCHS = 1000
+_MAX_COMPARED_WEIGHTS = 16
+_MAX_COMPARED_VALUES = 4096
+_MAX_NAMES = 4
 
 
 class _Weights:
@@ -39,7 +39,7 @@ class _Weights:
         self._recorder = recorder
         plain = (sys.modules["torch"].nn.Parameter, sys.modules["torch"].Tensor)
         chosen = [p for p in parameters if type(p) in plain and p.is_floating_point() and p.is_contiguous()]
-        spread = chosen[:: len(chosen) // _MOST_COMPARED_WEIGHTS + 1]
+        spread = chosen[:: len(chosen) // _MAX_COMPARED_WEIGHTS + 1]
         self._parameters = [weakref.ref(parameter) for parameter in spread]
         self._first, self._latest = self._read(), list[float]()
 
@@ -56,7 +56,7 @@ class _Weights:
         sums: list[float] = []
         for held in self._parameters:
             if (parameter := held()) is not None:
-                values = parameter.detach().view(-1)[:_MOST_COMPARED_VALUES].float()
+                values = parameter.detach().view(-1)[:_MAX_COMPARED_VALUES].float()
                 self._recorder.metrics.read({"loss": values.abs().sum()}, lambda _, total: sums.append(total))
         return sums
 
@@ -68,7 +68,7 @@ class IdlenessCheck:
         self._posted: IdleOptimizer | None = None
         self._suspected: IdleOptimizer | None = None  # until the weights have been compared
         self._weights: _Weights | None = None
-        self._backwards, self._next_audit = 0, _LEAST_STEPS // 2
+        self._backwards, self._next_audit = 0, _MIN_STEPS // 2
         self._starved_steps = self._wasteful_updates = self._zero_rate_steps = self._zero_rate_epoch = 0
         self._rates_seen, self._rate_changes, self._rate = 0, 0, math.nan
         self._fed: Callable[[], Any] = nothing  # a parameter that had a gradient at the last update
@@ -80,7 +80,7 @@ class IdlenessCheck:
         if self._suspected and self._weights and self._weights.unchanged and self._has_waited():
             self._post(self._suspected)
         if self._backwards >= self._next_audit:
-            self._next_audit = self._backwards + max(_LEAST_STEPS // 2, self._backwards // 2)
+            self._next_audit = self._backwards + max(_MIN_STEPS // 2, self._backwards // 2)
             self._audit(loss)
 
     def stepped(self, optimizer: Any) -> None:
@@ -93,13 +93,13 @@ class IdlenessCheck:
             fed = next((found for found in parameters_of(optimizer) if found.grad is not None), None)
             self._fed = nothing if fed is None else weakref.ref(fed)
         self._starved_steps = 0 if fed is not None else self._starved_steps + 1
-        if self._starved_steps == _LEAST_STEPS // 2:
+        if self._starved_steps == _MIN_STEPS // 2:
             self._step_line, self._next_audit = users_line(), self._backwards + 1
         # Within a pass, an inner loop of meta-learning may have used those gradients by hand.
         is_after_pass = self._loop.source and not self._updates.has_loader
-        wasteful = is_after_pass and self._updates.discarded_batches >= _LEAST_DISCARDED_BATCHES
+        wasteful = is_after_pass and self._updates.discarded_batches >= _MIN_DISCARDED_BATCHES
         self._wasteful_updates = self._wasteful_updates + 1 if wasteful else 0
-        if self._wasteful_updates == _LEAST_WASTEFUL_UPDATES:
+        if self._wasteful_updates == _MIN_WASTEFUL_UPDATES:
             self._post(self._fact("rarely steps", optimizer, users_line()))
         self._check_rate(optimizer)
         if self._posted or self._suspected:
@@ -107,16 +107,16 @@ class IdlenessCheck:
         self.is_alert = bool(self._starved_steps or self._wasteful_updates or self._zero_rate_steps)
 
     def close(self) -> None:
-        if self._suspected and self._weights and self._recorder.number >= _LEAST_STEPS:
+        if self._suspected and self._weights and self._recorder.number >= _MIN_STEPS:
             self._weights.look_again()
             if self._weights.unchanged:
                 self._post(self._suspected)
 
     def _has_waited(self) -> bool:
         if self._updates.has_updated:
-            return self._starved_steps >= _LEAST_STEPS
-        return self._recorder.number >= _LEAST_STEPS_WITHOUT_UPDATE or (
-            self._recorder.epochs >= 2 and self._recorder.number >= _LEAST_STEPS
+            return self._starved_steps >= _MIN_STEPS
+        return self._recorder.number >= _MIN_STEPS_WITHOUT_UPDATE or (
+            self._recorder.epochs >= 2 and self._recorder.number >= _MIN_STEPS
         )
 
     def _review(self) -> None:
@@ -148,7 +148,7 @@ class IdlenessCheck:
                 self._suspected = IdleOptimizer(
                     self._recorder.outbox.rank, "never steps", name, 1, users_line()
                 )
-        elif self._starved_steps >= _LEAST_STEPS // 2:
+        elif self._starved_steps >= _MIN_STEPS // 2:
             self._explain_starving(optimizer, weights)
         else:
             self._look_for_orphans(optimizer, weights)
@@ -165,7 +165,7 @@ class IdlenessCheck:
             self._suspected = self._fact("detached", optimizer, users_line())
         self._suspected = self._suspected._replace(step=self._recorder.number + 1 - self._starved_steps)
         self._weights = _Weights(self._recorder, weights or held)
-        self._next_audit = self._backwards + _LEAST_STEPS // 2
+        self._next_audit = self._backwards + _MIN_STEPS // 2
 
     def _look_for_orphans(self, optimizer: Any, weights: list[Any]) -> None:
         """Weights that get gradients and are in no optimizer may be meant to stay as they are.
@@ -221,20 +221,20 @@ class IdlenessCheck:
     def _is_zero_for_good(self) -> bool:
         """A schedule that moves once an epoch may rest at zero for its first or last."""
         steps, made, source = self._zero_rate_steps, self._recorder.number, self._loop.source
-        if steps < max(_LEAST_ZERO_RATE_STEPS, made // 10):
+        if steps < max(_MIN_ZERO_RATE_STEPS, made // 10):
             return False
         if self._rate_changes > max(self._rates_seen // 2, 3):
             return True  # the schedule moved with every step until it ran out
         if source and (source.batches or self._recorder.epochs):
             return self._recorder.epochs - self._zero_rate_epoch >= 2 and steps >= (source.batches or 0) // 4
-        return steps >= max(_LEAST_ZERO_RATE_STEPS_WITHOUT_EPOCHS, made // 2)
+        return steps >= max(_MIN_ZERO_RATE_STEPS_WITHOUT_EPOCHS, made // 2)
 
     def _fact(
         self, cause: IdleCause, optimizer: Any, where: Frame | None, orphans: Any = ()
     ) -> IdleOptimizer:
         model, ids = self._loop.model(), set(map(id, orphans))
         named = model.named_parameters() if ids and model is not None else ()
-        names = tuple(name for name, parameter in named if id(parameter) in ids)[:_MOST_NAMES]
+        names = tuple(name for name, parameter in named if id(parameter) in ids)[:_MAX_NAMES]
         rank, step = self._recorder.outbox.rank, self._recorder.number + 1
         return IdleOptimizer(rank, cause, type(optimizer).__name__, step, where, names)
 

@@ -4,16 +4,16 @@ import itertools
 import sys
 from typing import Any
 
+from watchtrain.common.user_code import users_line
 from watchtrain.records import tables
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.hooks.batches import Shapes, shapes_of, size_of, tensors_in
 from watchtrain.trainer.loaders import loader_settings
 from watchtrain.trainer.passes import Pass
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
 
-_LEAST_LIKE_BATCHES = 4
+_MIN_LIKE_BATCHES = 4
 _PARTS = itertools.count()
 _WHOLE_SAMPLERS = ("SequentialSampler", "RandomSampler", "WeightedRandomSampler", "DistributedSampler")
 
@@ -90,6 +90,6 @@ class LoaderPass(Pass):
 
     def like_batches_ahead(self) -> int:
         """How many more batches should be just like the latest. The last of a pass may be short."""
-        if not self.trains or self._has_varied or self.given < _LEAST_LIKE_BATCHES:
+        if not self.trains or self._has_varied or self.given < _MIN_LIKE_BATCHES:
             return 0
         return (self.source.batches or sys.maxsize) - self.given - 1

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any
 
 from watchtrain.records import tables
+from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.batches import Batches, shapes_of, size_of, tensors_in
 from watchtrain.trainer.hooks.evaluations import Evaluations
 from watchtrain.trainer.hooks.forwards import Forwards
@@ -23,11 +24,10 @@ from watchtrain.trainer.hooks.updates import Updates
 from watchtrain.trainer.hooks.validation import WATCHED_BATCHES
 from watchtrain.trainer.phases import EVALUATION_PREFIXES, STEP_PARTS, Phase
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.warn import warn_of_fault
 
 # Each call that is seen costs microseconds, and a recurrent cell may be called a thousand times a step.
-_MOST_CALLS = 8
-_MOST_FRESH_PASSES = 16
+_MAX_CALLS = 8
+_MAX_FRESH_PASSES = 16
 # Where like batches come faster than this, so many go by between two that are looked at closely. With
 # the one that is, they make a prime, which cannot fall into step with accumulation.
 _QUICK_SECONDS = 0.003
@@ -118,10 +118,10 @@ class Loop:
         if evaluations.current:
             self.quick, self._forward_began = None, 0.0
             self._skips.interrupt()
-            return not evaluations.current.passes or self._calls < _MOST_CALLS
+            return not evaluations.current.passes or self._calls < _MAX_CALLS
         if grad_enabled:
             self._training_call(module, args)
-        return self._calls < _MOST_CALLS
+        return self._calls < _MAX_CALLS
 
     def backward_began(self, loss: Any) -> None:
         self.forwards.pause()  # checkpointing runs modules again
@@ -252,7 +252,7 @@ class Loop:
             return
         if current not in self._fresh:
             self._fresh.append(current)
-            if len(self._fresh) > _MOST_FRESH_PASSES:
+            if len(self._fresh) > _MAX_FRESH_PASSES:
                 del self._fresh[0]
         if current.source.role == tables.TRAINING:
             self._batches.add_training_batch(current.shapes, current.size_bytes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from watchtrain.records.stacks import Frame
 
-_MOST_REMEMBERED = 256
+_MAX_REMEMBERED = 256
 
 
 def nothing() -> Any:
@@ -32,7 +32,7 @@ class Models:
         return entry is not None and entry[0]() is optimizer
 
     def add_optimizer(self, optimizer: Any, built_at: Frame | None) -> None:
-        if len(self._optimizers) >= _MOST_REMEMBERED:
+        if len(self._optimizers) >= _MAX_REMEMBERED:
             self._optimizers = {key: entry for key, entry in self._optimizers.items() if entry[0]()}
         self._optimizers[id(optimizer)] = weakref.ref(optimizer), built_at
         self._trained = {key: entry for key, entry in self._trained.items() if entry[1]}
@@ -53,7 +53,7 @@ class Models:
                 parameter.requires_grad and (not optimized or id(parameter) in optimized)
                 for parameter in module.parameters()
             )
-            if len(self._trained) >= _MOST_REMEMBERED:
+            if len(self._trained) >= _MAX_REMEMBERED:
                 self._trained.clear()
             entry = self._trained[id(module)] = weakref.ref(module), trained
         return entry[1]

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from watchtrain.common.user_code import users_line
 from watchtrain.trainer import graphs
-from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.hooks.idleness import IdlenessCheck
 from watchtrain.trainer.hooks.loop import Loop
 from watchtrain.trainer.hooks.models import Models, nothing
@@ -17,8 +17,8 @@ from watchtrain.trainer.hooks.updates import Updates, built_optimizer
 from watchtrain.trainer.session import Session
 
 # Far enough to find the last layer's weights.
-_MOST_NODES_TO_WITNESS = 200
-_MOST_SEARCHES = 32
+_MAX_NODES_TO_WITNESS = 200
+_MAX_SEARCHES = 32
 _THREAD_PATIENCE_SECONDS = 1.0
 
 
@@ -157,9 +157,9 @@ class Optimizers:
 
     def _find_witness(self, loss: Any) -> Any:
         self._searches += 1
-        if self._searches > _MOST_SEARCHES and self._searches & (self._searches - 1):
+        if self._searches > _MAX_SEARCHES and self._searches & (self._searches - 1):
             return None  # the graph may reach no weight, or another each time
-        near = graphs.nodes(loss.grad_fn, _MOST_NODES_TO_WITNESS)
+        near = graphs.nodes(loss.grad_fn, _MAX_NODES_TO_WITNESS)
         witness = next(filter(graphs.is_weight, map(graphs.leaf_of, near)), None)
         self._witness = nothing if witness is None else weakref.ref(witness)
         return witness

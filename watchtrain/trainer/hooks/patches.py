@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from watchtrain.trainer.faults import warn_of_fault, warn_once
 from watchtrain.trainer.hooks import imports
-from watchtrain.trainer.warn import warn_of_fault, warn_once
 
 Function = Callable[..., Any]
 FAILED = object()  # what `after` is given for the result of a call that raised

@@ -9,7 +9,7 @@ from watchtrain.trainer.hooks.updates import Updates
 
 # The hooks' own curves keep their names: what a script logs as `loss` may be a sum over an epoch.
 _TAKEN_NAMES = frozenset(("loss", "lr", "time", "step", "step_seconds", "wait_seconds"))
-_MOST_DEPTH = 4
+_MAX_DEPTH = 4
 
 
 def hook_loggers(patches: Patches, updates: Updates) -> None:
@@ -43,7 +43,7 @@ def log_scalars(updates: Updates, values: Any) -> None:
 def _scalars(values: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping):
-            if depth < _MOST_DEPTH:
+            if depth < _MAX_DEPTH:
                 yield from _scalars(value, f"{prefix}{key}/", depth + 1)
         elif isinstance(value, numbers.Real) or _is_one_number(value):
             yield f"{prefix}{key}", value

@@ -6,21 +6,21 @@ from collections import deque
 from time import monotonic
 from typing import Any, NamedTuple
 
+from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import NewShapes
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.hooks.batches import Shapes, shapes_text
 from watchtrain.trainer.recorder import Recorder
 
-_MOST_SHAPES = 4096
+_MAX_SHAPES = 4096
 _WINDOW_STEPS = 100
 # A short last batch, a batch of one and a size that turns dynamic are compiled again in any run.
-_LEAST_RECOMPILES = 4
-_LEAST_TUNED_SHAPES = 20
-_LEAST_SHARE = 0.2
+_MIN_RECOMPILES = 4
+_MIN_TUNED_SHAPES = 20
+_MIN_SHARE = 0.2
 _CLEARING_SHARE = 0.1
 _CLEAR_SECONDS = 30.0
-_LEAST_KNOWN_STEPS = 5
+_MIN_KNOWN_STEPS = 5
 _MOSTLY_NEW = 0.8
 
 
@@ -54,7 +54,7 @@ class ShapeCosts:
         self._latest = shapes
         if shapes not in self._seen:
             self._is_new = bool(self._seen)
-            if len(self._seen) >= _MOST_SHAPES:
+            if len(self._seen) >= _MAX_SHAPES:
                 del self._seen[next(iter(self._seen))]
             self._seen[shapes] = None
             self._tunes = self._tunes or (is_plain and _is_tuned_by_cudnn(model, first))
@@ -93,7 +93,7 @@ class ShapeCosts:
             cause, lost = "cudnn.benchmark", tuning_loss(steps)
         share = lost and lost / sum(step.seconds for step in steps)
         unmeasured = cause == "cudnn.benchmark" and lost is None and _is_mostly_new(steps)
-        if unmeasured or (share and share >= (_CLEARING_SHARE if self._posted else _LEAST_SHARE)):
+        if unmeasured or (share and share >= (_CLEARING_SHARE if self._posted else _MIN_SHARE)):
             examples = tuple(shapes_text(shapes) for shapes in list(self._seen)[-3:])
             onset = self._posted.step if self._posted else self._recorder.number + 1
             self._posted = NewShapes(
@@ -107,7 +107,7 @@ class ShapeCosts:
             self._troubled = (
                 monotonic()
             )  # past its limit the compiler gives up, and new shapes run uncompiled
-        elif monotonic() - self._troubled > _CLEAR_SECONDS and self._steps_since_new > _LEAST_KNOWN_STEPS:
+        elif monotonic() - self._troubled > _CLEAR_SECONDS and self._steps_since_new > _MIN_KNOWN_STEPS:
             self._recorder.outbox.post(posted._replace(active=False))
             self._posted = None
             self._window.clear()
@@ -115,14 +115,14 @@ class ShapeCosts:
 
 def recompiling_loss(steps: deque[_Step]) -> float | None:
     seconds = [step.compile_seconds for step in steps if step.is_new and step.compile_seconds]
-    return sum(seconds) if len(seconds) >= _LEAST_RECOMPILES else None
+    return sum(seconds) if len(seconds) >= _MIN_RECOMPILES else None
 
 
 def tuning_loss(steps: deque[_Step]) -> float | None:
     """How much longer the steps with a new shape took than the others; None if either kind is rare."""
     new = [step.seconds for step in steps if step.is_new]
     known = [step.seconds for step in steps if not step.is_new]
-    if len(new) < _LEAST_TUNED_SHAPES or len(known) < _LEAST_KNOWN_STEPS:
+    if len(new) < _MIN_TUNED_SHAPES or len(known) < _MIN_KNOWN_STEPS:
         return None
     return max(sum(new) - len(new) * sum(known) / len(known), 0.0)
 

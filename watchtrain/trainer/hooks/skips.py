@@ -4,16 +4,17 @@ import linecache
 import re
 from typing import Any, NamedTuple
 
+from watchtrain.common import user_code
 from watchtrain.records.observations import SkippedBackward, ValidationWithGrad
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import frames, graphs
+from watchtrain.trainer import graphs
 from watchtrain.trainer.hooks.validation import names_validation
 from watchtrain.trainer.leaks.variables import graph_holders
 from watchtrain.trainer.recorder import Recorder
 
 # Without a loader, a skipped batch shows as more forward passes than so many steps before it had.
 _STEADY_STEPS = 5
-_MOST_LINES_TO_SKIP = 60
+_MAX_LINES_TO_SKIP = 60
 _CONTINUE = re.compile(r"(^|:)\s*continue\s*(#.*)?$")
 
 
@@ -98,7 +99,7 @@ class SkipCheck:
         if self._skips & (self._skips - 1) and self._skips > 4:
             return  # a loop that frees its graphs is searched ever more rarely
         if holders := graph_holders(nodes, only_scalars=not has_loader):
-            step, where = self._recorder.number + 1, _skipping_line(frames.users_line())
+            step, where = self._recorder.number + 1, _skipping_line(user_code.users_line())
             self._was_passed_over = False
             self._suspicion = _Suspicion(nodes, tuple(holders[:4]), has_loader, in_training, step, where)
 
@@ -112,10 +113,10 @@ def _skipping_line(forward: Frame | None) -> Frame | None:
     """The `continue` between the forward pass and `backward`, if there is one."""
     if forward is None:
         return None
-    for line in range(forward.line, forward.line + _MOST_LINES_TO_SKIP):
+    for line in range(forward.line, forward.line + _MAX_LINES_TO_SKIP):
         text = linecache.getline(forward.file, line)
         if _CONTINUE.search(text):
-            return frames.frame_at(forward.file, line, forward.function)
+            return user_code.frame_at(forward.file, line, forward.function)
         if ".backward(" in text or text.lstrip().startswith("def "):
             break
     return forward

@@ -12,9 +12,9 @@ import threading
 import time
 from typing import Any
 
+from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.patches import Function, Patches
 from watchtrain.trainer.options import is_set
-from watchtrain.trainer.warn import warn_of_fault
 
 # Set by `watchtrain run`: the process id that the command has, and the run's name and length.
 COMMAND_VARIABLE = "WATCHTRAIN_RUN_PID"

@@ -15,10 +15,10 @@ from watchtrain.trainer.session import Session
 
 # Until an optimizer has stepped, backward passes may be accumulating. They are taken for steps once
 # this many have been thrown away, or this many have come.
-_MOST_DISCARDED_BATCHES = 8
-_MOST_DISCARDED_WITHOUT_LOADER = 128  # an attack on one batch takes up to a hundred backward passes
-_MOST_ACCUMULATED = 512
-_MOST_OBJECTIVES = 8
+_MAX_DISCARDED_BATCHES = 8
+_MAX_DISCARDED_WITHOUT_LOADER = 128  # an attack on one batch takes up to a hundred backward passes
+_MAX_ACCUMULATED = 512
+_MAX_OBJECTIVES = 8
 
 
 class Updates:
@@ -73,7 +73,7 @@ class Updates:
 
     def updated(self, optimizer: Any, rate: Any) -> None:
         self.has_updated, self._held, self.discarded_batches = True, None, 0
-        joins = not self._fetched and 0 < len(self._round) < _MOST_OBJECTIVES
+        joins = not self._fetched and 0 < len(self._round) < _MAX_OBJECTIVES
         if joins and not any((known := member()) is optimizer or known is None for member in self._round):
             self._round.append(weakref.ref(optimizer))
             if not self.driven:
@@ -181,8 +181,8 @@ class Updates:
             self.end_step()
             return
         self._held.append(loss if loss is None or self._scale is None else _quotient(loss, self._scale))
-        most = _MOST_DISCARDED_BATCHES if self.has_loader else _MOST_DISCARDED_WITHOUT_LOADER
-        if self.discarded_batches >= most or len(self._held) >= _MOST_ACCUMULATED or not built_optimizer():
+        most = _MAX_DISCARDED_BATCHES if self.has_loader else _MAX_DISCARDED_WITHOUT_LOADER
+        if self.discarded_batches >= most or len(self._held) >= _MAX_ACCUMULATED or not built_optimizer():
             self._release_held()
 
     def _release_held(self) -> None:

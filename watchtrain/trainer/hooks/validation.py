@@ -5,16 +5,17 @@ import re
 import sys
 from typing import Any
 
+from watchtrain.common import user_code
 from watchtrain.records.observations import ValidationInTrainMode, ValidationWithGrad
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import frames, graphs
+from watchtrain.trainer import graphs
 from watchtrain.trainer.hooks.loader_passes import LoaderPass
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
 
 # By then an evaluation that needs its graph has used it, and one that runs out of memory has not yet.
 WATCHED_BATCHES = 3
-_MOST_USER_FRAMES = 3
+_MAX_USER_FRAMES = 3
 _DATA_WORD = re.compile(r"(?<![a-z])(?:[xy]?val|valid|validation|[xy]?test|dev|holdout)(?![a-z])", re.I)
 _FUNCTION_WORD = re.compile(r"(?<![a-z])(?:val|valid\w*|test|eval\w*|estimate_loss)(?![a-z])", re.I)
 _DELIBERATE = re.compile(
@@ -29,10 +30,10 @@ def names_validation(text: str) -> bool:
 def users_frames() -> list[Frame]:
     """The innermost first."""
     found = []
-    for frame in frames.outward(sys._getframe(1)):
-        if frames.is_own(frame.f_code.co_filename):
-            found.append(frames.record_of(frame))
-            if len(found) == _MOST_USER_FRAMES:
+    for frame in user_code.outward(sys._getframe(1)):
+        if user_code.is_own(frame.f_code.co_filename):
+            found.append(user_code.record_of(frame))
+            if len(found) == _MAX_USER_FRAMES:
                 break
     return found
 
@@ -144,7 +145,7 @@ def _active_layers(model: Any) -> tuple[str, int, int] | None:
 def _calls_functional_dropout(layer: Any) -> bool:
     """As in `F.dropout(x, training=self.training)`, where no attribute of the layer makes the rate zero."""
     code = getattr(vars(type(layer)).get("forward"), "__code__", None)
-    if code is None or not frames.is_own(code.co_filename) or "dropout" in layer._modules:
+    if code is None or not user_code.is_own(code.co_filename) or "dropout" in layer._modules:
         return False
     rates = [vars(layer)[name] for name in code.co_names if type(vars(layer).get(name)) in (int, float)]
     return {"dropout", "training"} <= set(code.co_names) and all(rates)

@@ -11,11 +11,11 @@ from watchtrain.trainer.leaks.variables import Kind, fields, kind_of, newest
 CONTAINERS = ("list", "dict", "deque", "set")
 
 _SAMPLED_ITEMS = 6
-_MOST_PARTS = 16
-_MOST_DEPTH = 3
-_MOST_HOPS = 300
-_MOST_COUNTED_NODES = 500
-_MOST_BYTES_BEHIND_A_NUMBER = 2**20
+_MAX_PARTS = 16
+_MAX_DEPTH = 3
+_MAX_HOPS = 300
+_MAX_COUNTED_NODES = 500
+_MAX_BYTES_BEHIND_A_NUMBER = 2**20
 
 
 class Contents(NamedTuple):
@@ -31,7 +31,7 @@ def contents(value: Any, kind: Kind) -> Contents:
     owners: dict[int, set[int]] = {}
     device, has_tensors, nodes = "cpu", False, []
     for index, item in enumerate(items):
-        for part, part_kind in _buffers(item, _MOST_DEPTH):
+        for part, part_kind in _buffers(item, _MAX_DEPTH):
             key, size = _memory(part, part_kind)
             sizes[key] = size
             owners.setdefault(key, set()).add(index)
@@ -46,12 +46,12 @@ def contents(value: Any, kind: Kind) -> Contents:
 
 def graph_of(item: Any) -> Any:
     """The `grad_fn` of the first tensor in an item that has one."""
-    found = (part.grad_fn for part, kind in _buffers(item, _MOST_DEPTH) if kind == "tensor")
+    found = (part.grad_fn for part, kind in _buffers(item, _MAX_DEPTH) if kind == "tensor")
     return next((node for node in found if node is not None), None)
 
 
 def graph_size(node: Any) -> int:
-    return sum(1 for _ in graphs.nodes(node, _MOST_COUNTED_NODES))
+    return sum(1 for _ in graphs.nodes(node, _MAX_COUNTED_NODES))
 
 
 def steps_reached(start: Any, step_nodes: float, enough: int, passed: set[Any]) -> int:
@@ -62,7 +62,7 @@ def steps_reached(start: Any, step_nodes: float, enough: int, passed: set[Any]) 
     """
     latest, steps, seen = start._sequence_nr(), set(), {start}
     waiting = [(latest, id(start), start)]
-    while waiting and len(seen) < _MOST_HOPS and start not in passed:
+    while waiting and len(seen) < _MAX_HOPS and start not in passed:
         number, _, node = heapq.heappop(waiting)
         steps.add((latest - number) // step_nodes)
         if len(steps) >= enough:
@@ -81,7 +81,7 @@ def _buffers(item: Any, depth: int) -> Iterator[tuple[Any, Kind]]:
         yield item, kind
     elif depth and kind not in ("", "code"):
         parts = (
-            list(fields(item).values())[:_MOST_PARTS] if kind == "object" else newest(item, kind, _MOST_PARTS)
+            list(fields(item).values())[:_MAX_PARTS] if kind == "object" else newest(item, kind, _MAX_PARTS)
         )
         for part in parts:
             yield from _buffers(part, depth - 1)
@@ -101,7 +101,7 @@ def _memory(part: Any, kind: Kind) -> tuple[int, int]:
     try:
         storage = part.untyped_storage()
         # On the CPU some losses keep the storage of their unreduced values; a list of those is harmless.
-        is_number = part.numel() == 1 and storage.nbytes() < _MOST_BYTES_BEHIND_A_NUMBER
+        is_number = part.numel() == 1 and storage.nbytes() < _MAX_BYTES_BEHIND_A_NUMBER
         return storage.data_ptr(), part.element_size() if is_number else storage.nbytes()
     except (RuntimeError, NotImplementedError):  # it wraps other tensors, or its device has no storage
         return id(part), 0

@@ -13,25 +13,25 @@ from watchtrain.trainer.leaks import contents, sources, variables
 from watchtrain.trainer.leaks.variables import Variable
 
 # A graph that outlives this many updates is in no later backward pass.
-_LEAST_STEPS_KEPT = 5
-_LEAST_ITEMS = 12
+_MIN_STEPS_KEPT = 5
+_MIN_ITEMS = 12
 # Where only the mean size of a step's graph is known: episodes and sequences differ in length.
 _LARGEST_TO_MEAN_STEP = 3
-_LEAST_GRAPH_LOOKS = 2
-_LEAST_GROWING_LOOKS = 4
-_LEAST_GROWING_SECONDS = 2.0
-_LEAST_BYTES_PER_STEP = 4 * 2**10
-_LEAST_WORKER_BYTES_PER_SECOND = 256 * 2**10
+_MIN_GRAPH_LOOKS = 2
+_MIN_GROWING_LOOKS = 4
+_MIN_GROWING_SECONDS = 2.0
+_MIN_BYTES_PER_STEP = 4 * 2**10
+_MIN_WORKER_BYTES_PER_SECOND = 256 * 2**10
 # Less often than this, it is a sample or a snapshot that the script means to keep.
-_LEAST_ITEMS_PER_STEP = 0.2
+_MIN_ITEMS_PER_STEP = 0.2
 _LARGE_BYTES_PER_STEP = 2**20
 _LARGE_BYTES = 2**30
 # A cache under random access slows down as it fills.
 _STEADY_SHARE = 0.7
 _CLEAR_LOOKS = 8
 _CLEAR_STEPS = 200
-_MOST_TRACKS = 2000
-_MOST_LEAKS = 4
+_MAX_TRACKS = 2000
+_MAX_LEAKS = 4
 
 
 class _Sighting(NamedTuple):
@@ -73,7 +73,7 @@ class Growth:
             for variable in variables.walk(top, selves):
                 if leak := self._examine(variable, now, passed):
                     found.append(leak)
-        if len(self._tracks) > _MOST_TRACKS:
+        if len(self._tracks) > _MAX_TRACKS:
             self._tracks = {name: track for name, track in self._tracks.items() if track.look == self._looks}
         return self._news(found, clock)
 
@@ -109,7 +109,7 @@ class Growth:
             return None
         track.growing.append(now._replace(size=count))
         track.first = track.first or track.growing[-1]
-        if before is None or count == before or count < _LEAST_ITEMS:
+        if before is None or count == before or count < _MIN_ITEMS:
             return None
         held = contents.contents(value, kind)
         if held.newest_node is not None and kind in contents.CONTAINERS:
@@ -128,11 +128,11 @@ class Growth:
         node = variable.value.grad_fn
         if not self._is_recent(node._sequence_nr()):
             return None
-        if contents.steps_reached(node, self._step_nodes, _LEAST_STEPS_KEPT, passed) < _LEAST_STEPS_KEPT:
+        if contents.steps_reached(node, self._step_nodes, _MIN_STEPS_KEPT, passed) < _MIN_STEPS_KEPT:
             return None
         track = self._track(variable.name)
         track.graph_looks += 1
-        if track.graph_looks < _LEAST_GRAPH_LOOKS:
+        if track.graph_looks < _MIN_GRAPH_LOOKS:
             return None
         device = variable.value.device.type
         return self._leak(variable, "chain", 0, 0.0, 0.0, self._nodes_per_step, device)
@@ -145,10 +145,10 @@ class Growth:
         span = 0 if oldest is None else held.newest_node - oldest._sequence_nr()
         # A list that each validation fills anew is the matter of another finding.
         is_current = self._is_recent(held.newest_node) or len(track.growing) > 2
-        if span < _LEAST_STEPS_KEPT * self._step_nodes or not is_current:
+        if span < _MIN_STEPS_KEPT * self._step_nodes or not is_current:
             return None
         track.graph_looks += 1
-        if track.graph_looks < _LEAST_GRAPH_LOOKS or self._usage(variable).is_trimmed:
+        if track.graph_looks < _MIN_GRAPH_LOOKS or self._usage(variable).is_trimmed:
             return None
         rate = _rate(track.growing[0], track.growing[-1]) or count * self._nodes_per_step / span
         nodes = contents.graph_size(contents.graph_of(variables.newest(value, kind, 1)[0]))
@@ -158,8 +158,8 @@ class Growth:
         growing, first, latest = track.growing, track.first, track.growing[-1]
         if (
             not first
-            or len(growing) < _LEAST_GROWING_LOOKS
-            or latest.seconds - first.seconds < _LEAST_GROWING_SECONDS
+            or len(growing) < _MIN_GROWING_LOOKS
+            or latest.seconds - first.seconds < _MIN_GROWING_SECONDS
         ):
             return None
         is_container = variable.kind in contents.CONTAINERS
@@ -185,10 +185,8 @@ class Growth:
 
     def _is_large_enough(self, items: float, size_bytes: float) -> bool:
         if self._worker:
-            return size_bytes >= _LEAST_WORKER_BYTES_PER_SECOND
-        return size_bytes >= (
-            _LEAST_BYTES_PER_STEP if items >= _LEAST_ITEMS_PER_STEP else _LARGE_BYTES_PER_STEP
-        )
+            return size_bytes >= _MIN_WORKER_BYTES_PER_SECOND
+        return size_bytes >= (_MIN_BYTES_PER_STEP if items >= _MIN_ITEMS_PER_STEP else _LARGE_BYTES_PER_STEP)
 
     def _usage(self, variable: Variable) -> sources.Usage:
         return sources.usage_of(variable.name, variable.files, is_tensor=variable.kind == "tensor")
@@ -219,7 +217,7 @@ class Growth:
             found = [leak for leak in found if leak.holds != "chain" or leak.written]
         for leak in found:
             earlier = self._leaks.get(leak.subject)
-            if earlier or len(self._leaks) < _MOST_LEAKS:
+            if earlier or len(self._leaks) < _MAX_LEAKS:
                 news.append(leak._replace(step=earlier[0].step) if earlier else leak)
                 self._leaks[leak.subject] = news[-1], self._looks, clock
         for name, (leak, look, then) in list(self._leaks.items()):

@@ -12,18 +12,18 @@ from watchtrain.trainer.recorder import Recorder
 if TYPE_CHECKING:
     from watchtrain.trainer.leaks.growth import Growth
 
-_LEAST_PAUSE_SECONDS = 0.4
-_MOST_PAUSE_SECONDS = 10.0
+_MIN_PAUSE_SECONDS = 0.4
+_MAX_PAUSE_SECONDS = 10.0
 _PAUSE_SHARE_OF_AGE = 0.05
 _PAUSE_TIMES_COST = 800
-_MOST_USUAL_COST_SECONDS = 0.005  # beyond it, the look has read source files, which happens once
-_LEAST_STEPS_BETWEEN = 3
+_MAX_USUAL_COST_SECONDS = 0.005  # beyond it, the look has read source files, which happens once
+_MIN_STEPS_BETWEEN = 3
 
 
 def _pause_seconds(age_seconds: float, cost_seconds: float) -> float:
-    cost_seconds = min(cost_seconds, _MOST_USUAL_COST_SECONDS)
-    usual = max(age_seconds * _PAUSE_SHARE_OF_AGE, cost_seconds * _PAUSE_TIMES_COST, _LEAST_PAUSE_SECONDS)
-    return min(usual, _MOST_PAUSE_SECONDS)
+    cost_seconds = min(cost_seconds, _MAX_USUAL_COST_SECONDS)
+    usual = max(age_seconds * _PAUSE_SHARE_OF_AGE, cost_seconds * _PAUSE_TIMES_COST, _MIN_PAUSE_SECONDS)
+    return min(usual, _MAX_PAUSE_SECONDS)
 
 
 def _new_growth(rank: int, *, worker: bool) -> "Growth":
@@ -52,7 +52,7 @@ class LeakSearch:
 
     def chore(self, now: float) -> None:
         recorder = self._recorder
-        if now < self._due or abs(recorder.number - self._step) < _LEAST_STEPS_BETWEEN or recorder.evaluating:
+        if now < self._due or abs(recorder.number - self._step) < _MIN_STEPS_BETWEEN or recorder.evaluating:
             return
         if self._growth is None:
             self._growth, self._began = _new_growth(recorder.outbox.rank, worker=False), now

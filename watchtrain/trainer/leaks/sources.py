@@ -10,17 +10,17 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from watchtrain.common.user_code import frame_at
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer.frames import frame_at
 
-_MOST_SOURCE_LINES = 3000
+_MAX_SOURCE_LINES = 3000
 _ADDING = frozenset(("append", "appendleft", "extend", "add", "insert", "update", "setdefault"))
 _REMOVING = frozenset(("pop", "popleft", "popitem", "remove", "discard", "heappop", "heappushpop"))
 _LOOPS = (ast.For, ast.While)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LAST_NAME = re.compile(r"""(\w+)((?:\[[^\]]*\])*)$""")
 _CACHE = re.compile(r"cache|memo(?!ry)", re.I)
-_LEAST_LENGTH = re.compile(r"batch|\bbs\b|\bmin|warm|start", re.I)
+_MIN_LENGTH = re.compile(r"batch|\bbs\b|\bmin|warm|start", re.I)
 _CAPACITY = re.compile(r"capacity|max_?(?:size|len)|(?:buffer|memory|queue)_size|limit", re.I)
 _COUNTING = re.compile(r"\b(?:t?range|count|cycle)\([^,]*\)")
 # Conditions that do not stop being true as the run goes on.
@@ -153,7 +153,7 @@ class _Holder(NamedTuple):
             case ast.Compare(left=left, comparators=others):
                 sides = left, *others
                 is_emptiness = any(isinstance(side, ast.Constant) and side.value in (0, 1) for side in sides)
-                is_least = is_emptiness or _LEAST_LENGTH.search(ast.unparse(node).replace(self.word, ""))
+                is_least = is_emptiness or _MIN_LENGTH.search(ast.unparse(node).replace(self.word, ""))
                 return not is_least and any(map(self._is_its_length, sides))
             case ast.If(test=test):
                 return _CAPACITY.search(ast.unparse(test)) is not None
@@ -213,7 +213,7 @@ def _places(file: str, word: str) -> Iterator[_Place]:
     """The nodes whose lines hold the word, in the order of the source."""
     lines = linecache.getlines(file)
     numbers = [number for number, line in enumerate(lines, 1) if word in line]
-    if not numbers or len(lines) > _MOST_SOURCE_LINES:
+    if not numbers or len(lines) > _MAX_SOURCE_LINES:
         return
     try:
         stack = [_Place(ast.parse("".join(lines), file), None, (), False)]

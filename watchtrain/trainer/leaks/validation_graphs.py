@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import ValidationWithGrad
 from watchtrain.trainer import graphs
-from watchtrain.trainer.frames import users_line
 from watchtrain.trainer.recorder import Recorder
 
 _PREFIXES = ("val_", "val/", "valid", "eval", "test_", "test/")

@@ -13,17 +13,18 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from watchtrain.trainer import frames, graphs
+from watchtrain.common import user_code
+from watchtrain.trainer import graphs
 
 Kind = Literal["tensor", "array", "bytes", "list", "tuple", "deque", "set", "dict", "object", "code", ""]
 
-MOST_SECONDS = 0.003
-_MOST_DEPTH = 5
-_MOST_ITEMS = 12
-_MOST_ENTRIES = 200
-_MOST_KEY_LENGTH = 40
-_MOST_TYPES = 4096
-_LEAST_GRAPH_NODES = 3
+MAX_SECONDS = 0.003
+_MAX_DEPTH = 5
+_MAX_ITEMS = 12
+_MAX_ENTRIES = 200
+_MAX_KEY_LENGTH = 40
+_MAX_TYPES = 4096
+_MIN_GRAPH_NODES = 3
 _OPTIMIZED = 1  # the flag of a function's code, whose variables are in no dict
 _BUILT_IN: tuple[tuple[type, Kind], ...] = (
     (list, "list"),
@@ -107,7 +108,7 @@ def walk(top: types.FrameType | None, selves: Iterable[Any] = ()) -> Iterator[Va
         queue += [(name, value, 0, (file,)) for name, value in scope if kind_of(value)]
     queue += [("self", value, 0, ()) for value in selves]
     seen: set[int] = set()
-    deadline = time.thread_time() + MOST_SECONDS
+    deadline = time.thread_time() + MAX_SECONDS
     later: deque[tuple[str, Any, int, tuple[str, ...]]] = (
         deque()
     )  # in modules, classes, functions: one turn in 4
@@ -123,7 +124,7 @@ def walk(top: types.FrameType | None, selves: Iterable[Any] = ()) -> Iterator[Va
             files = (*_own_files(value), *files)[:4]
         else:
             yield Variable(name, value, kind, files)
-        if depth < _MOST_DEPTH:
+        if depth < _MAX_DEPTH:
             parts = [
                 (path, part, depth + 1, files) for path, part in _parts(name, value, kind) if kind_of(part)
             ]
@@ -138,7 +139,7 @@ def graph_holders(nodes: range, *, only_scalars: bool = False) -> list[str]:
             node = value.grad_fn if kind == "tensor" else None
             if node is None or node._sequence_nr() not in nodes or (only_scalars and value.dim()):
                 continue
-            if len(list(graphs.nodes(node, _LEAST_GRAPH_NODES))) == _LEAST_GRAPH_NODES:
+            if len(list(graphs.nodes(node, _MIN_GRAPH_NODES))) == _MIN_GRAPH_NODES:
                 found.append((-node._sequence_nr(), name))
     return [name for _, name in sorted(found)]
 
@@ -146,7 +147,7 @@ def graph_holders(nodes: range, *, only_scalars: bool = False) -> list[str]:
 def _type_of(value: Any) -> _Type:
     cls = type(value)
     if id(cls) not in _types:
-        if len(_types) >= _MOST_TYPES:
+        if len(_types) >= _MAX_TYPES:
             _types.clear()
         bases = [_members(base) for base in _bases(cls)[:-1]]
         dicts = [members["__dict__"] for members in bases if type(members.get("__dict__")) in _DESCRIPTORS]
@@ -201,14 +202,14 @@ def _file_of(module_name: Any) -> str | None:
     file = vars(module).get("__file__") if type(module) is types.ModuleType else None
     if type(file) is not str:
         return "<string>" if module_name in ("__main__", "__mp_main__") else None
-    return file if frames.is_own(file) else None
+    return file if user_code.is_own(file) else None
 
 
 def _own_files(value: Any) -> tuple[str, ...]:
     if type(value) is types.ModuleType:
         file = _file_of(vars(value).get("__name__"))
     elif type(value) is types.FunctionType:
-        file = value.__code__.co_filename if frames.is_own(value.__code__.co_filename) else None
+        file = value.__code__.co_filename if user_code.is_own(value.__code__.co_filename) else None
     else:
         file = _file_of(_module_name(value if issubclass(type(value), type) else type(value)))
     return (file,) if file else ()
@@ -217,8 +218,8 @@ def _own_files(value: Any) -> tuple[str, ...]:
 def _scopes(top: types.FrameType | None) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
     """The variables of the user's frames, the innermost first, and then of their modules."""
     modules = {}
-    for frame in frames.outward(top):
-        if frames.is_own(file := frame.f_code.co_filename):
+    for frame in user_code.outward(top):
+        if user_code.is_own(file := frame.f_code.co_filename):
             modules[id(frame.f_globals)] = file, frame.f_globals
             if frame.f_code.co_flags & _OPTIMIZED and frame.f_trace is None:
                 yield file, _local_variables(frame)
@@ -248,9 +249,9 @@ def _local_variables(frame: types.FrameType) -> list[tuple[str, Any]]:
 
 
 def _parts(name: str, value: Any, kind: Kind) -> Iterable[tuple[str, Any]]:
-    if kind in ("list", "tuple") and length(value, kind) <= _MOST_ITEMS:
+    if kind in ("list", "tuple") and length(value, kind) <= _MAX_ITEMS:
         return [(f"{name}[{index}]", item) for index, item in enumerate(_BASES[kind].__iter__(value))]
-    if kind == "dict" and length(value, kind) <= _MOST_ENTRIES:
+    if kind == "dict" and length(value, kind) <= _MAX_ENTRIES:
         entries = list(dict.items(value))
         return [(f"{name}[{key!r}]", item) for key, item in entries if _is_short_key(key, len(entries))]
     if kind == "object":
@@ -261,19 +262,17 @@ def _parts(name: str, value: Any, kind: Kind) -> Iterable[tuple[str, Any]]:
 
 
 def _is_short_key(key: Any, entries: int) -> bool:
-    return (type(key) is int and entries <= _MOST_ITEMS) or (
-        type(key) is str and len(key) <= _MOST_KEY_LENGTH
-    )
+    return (type(key) is int and entries <= _MAX_ITEMS) or (type(key) is str and len(key) <= _MAX_KEY_LENGTH)
 
 
 def _attributes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     own = fields(value)
     is_module = kind_of(own.get("_modules")) == "dict"
-    for field, part in list(own.items())[:_MOST_ENTRIES]:
+    for field, part in list(own.items())[:_MAX_ENTRIES]:
         if type(field) is not str or field in _TORCH_FIELDS:
             continue
         if is_module and field in ("_modules", "_buffers"):
-            for key, child in list(dict.items(part))[:_MOST_ENTRIES]:
+            for key, child in list(dict.items(part))[:_MAX_ENTRIES]:
                 # A library's layer holds nothing of the user's, unless it holds other layers.
                 if field == "_buffers" or _own_files(child) or fields(child).get("_modules"):
                     yield f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", child
@@ -286,7 +285,7 @@ def _contents(name: str, value: Any) -> list[tuple[str, Any]]:
     if type(value) is not types.FunctionType:
         members = vars(value) if type(value) is types.ModuleType else _members(value)
         kept = [(key, part) for key, part in list(members.items()) if type(key) is str and key[:2] != "__"]
-        return [(f"{name}.{key}", part) for key, part in kept[:_MOST_ENTRIES]]
+        return [(f"{name}.{key}", part) for key, part in kept[:_MAX_ENTRIES]]
     code, defaults = value.__code__, value.__defaults__ or ()
     found = list(zip(code.co_varnames[code.co_argcount - len(defaults) :], defaults, strict=False))
     for free, cell in zip(code.co_freevars, value.__closure__ or (), strict=False):

@@ -12,8 +12,8 @@ from watchtrain.tui.panel import Panel
 from watchtrain.tui.prose import Line
 from watchtrain.tui.session import Session
 
-_LEAST_COLUMNS, _LEAST_ROWS = 39, 9
-_MOST_ROWS = 28
+_MIN_COLUMNS, _MIN_ROWS = 39, 9
+_MAX_ROWS = 28
 
 
 class MetricsPage(ChartPage):
@@ -34,7 +34,7 @@ class MetricsPage(ChartPage):
         if asked != self._made_for:
             self._rows, self._made_for = self._arrange(area), asked
         self.draw_rows(
-            grid, area, self._rows, _LEAST_ROWS + (area.height > 30) * 3, _MOST_ROWS * (len(self._rows) > 1)
+            grid, area, self._rows, _MIN_ROWS + (area.height > 30) * 3, _MAX_ROWS * (len(self._rows) > 1)
         )
         if not self._rows and self.filter:
             draw_notice(grid, area, f"No metric matches “{self.filter}”")
@@ -55,7 +55,7 @@ class MetricsPage(ChartPage):
         groups: dict[str, list[Family]] = {"": []}
         for prefix, group in by_prefix.items():
             groups.setdefault(prefix if len(group) > 1 else "", []).extend(group)
-        most = max(min(area.width // _LEAST_COLUMNS, 4), 1)
+        most = max(min(area.width // _MIN_COLUMNS, 4), 1)
         # A few charts get more width each.
         across = next((count for count in range(1, most) if len(matching) <= count * count), most)
         rows = []

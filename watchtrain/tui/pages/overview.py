@@ -23,7 +23,7 @@ from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.time_split import split_line
 
 _ROWS_FOR_TWO, _ROWS_FOR_THREE = 12, 34
-_MOST_CANDIDATES = 64
+_MAX_CANDIDATES = 64
 _METRIC_COLUMNS = 38
 _COLUMNS_FOR_TWO = 60
 _COLUMNS_FOR_SPLIT = 70
@@ -68,7 +68,7 @@ class Overview(ChartPage):
         }
         others = [
             family
-            for family in self.session.families[:_MOST_CANDIDATES]
+            for family in self.session.families[:_MAX_CANDIDATES]
             if family.members[0][1] not in charted
         ]
         others.sort(key=lambda family: not names.is_score(family.members[-1][1]))

@@ -23,7 +23,7 @@ from watchtrain.tui.shown import ShownRun
 _Section = tuple[Line, list[Callable[[], Panel]]]
 
 _COLUMNS_FOR_FOUR = 150
-_LEAST_ROWS, _MOST_ROWS = 9, 22
+_MIN_ROWS, _MAX_ROWS = 9, 22
 
 
 class SystemPage(ChartPage):
@@ -65,7 +65,7 @@ class SystemPage(ChartPage):
             for heading, panels in sections
             for start in range(0, len(panels), across)
         ]
-        self.draw_rows(grid, area, rows, _LEAST_ROWS, _MOST_ROWS)
+        self.draw_rows(grid, area, rows, _MIN_ROWS, _MAX_ROWS)
 
     def do_host(self) -> None:
         names = [host.name for host in self.session.first.run.hosts]

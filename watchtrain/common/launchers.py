@@ -5,8 +5,8 @@ import os
 import sys
 from typing import NamedTuple
 
-from watchtrain.trainer.ancestry import Process, is_contained, machine, process_space
-from watchtrain.trainer.schedulers import whole_number
+from watchtrain.common.batch_jobs import whole_number
+from watchtrain.common.procfs import Process, is_contained, machine, process_space
 
 _MPI_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),

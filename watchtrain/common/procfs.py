@@ -6,7 +6,7 @@ import sys
 import time
 from typing import NamedTuple
 
-_MOST_ANCESTORS = 12
+_MAX_ANCESTORS = 12
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 
 
@@ -50,7 +50,7 @@ class Process(NamedTuple):
     def first_given(self, *variables: str) -> "Process":
         """The highest process from which this one inherited these variables."""
         highest = self
-        for _ in range(_MOST_ANCESTORS):
+        for _ in range(_MAX_ANCESTORS):
             parent = Process.of(highest.parent)
             if not all(map(parent.was_given, variables)):
                 break

@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     phase: str
 
 
-class Beacon:
+class StatusPage:
     def __init__(self) -> None:
         self.descriptor = shared_file()
         os.write(self.descriptor, bytes(_SIZE))

@@ -1,6 +1,6 @@
 import pytest
 
-from watchtrain.trainer.masking import mask_command, mask_text
+from watchtrain.common.redaction import mask_command, mask_text
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import os
 import sys
 
+from watchtrain.common.redaction import mask_command
 from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Trainer
-from watchtrain.trainer.masking import mask_command
 
 STORED_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
@@ -24,7 +24,7 @@ STORED_VARIABLES = (
     "TORCHELASTIC_RESTART_COUNT",
 )
 _LIBRARIES = ("torch", "lightning", "pytorch_lightning", "transformers", "accelerate", "jax", "keras")
-_MOST_WORDS = 500
+_MAX_WORDS = 500
 
 
 def introduce(launch: Launch, now: float) -> Trainer:
@@ -35,7 +35,7 @@ def introduce(launch: Launch, now: float) -> Trainer:
         if version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"):
             settings[name] = str(version)
     settings |= {name: os.environ[name] for name in STORED_VARIABLES if name in os.environ}
-    command = tuple(word[:1000] for word in mask_command(sys.argv[:_MOST_WORDS]))
+    command = tuple(word[:1000] for word in mask_command(sys.argv[:_MAX_WORDS]))
     try:
         folder = os.getcwd()
     except OSError:
@@ -43,14 +43,6 @@ def introduce(launch: Launch, now: float) -> Trainer:
     return Trainer(
         launch.rank, launch.world_size, os.getpid(), now, command, folder, settings, _file(1), _file(2)
     )
-
-
-def script_name() -> str:
-    folder, file = os.path.split(sys.argv[0] if sys.argv else "")
-    name = os.path.basename(folder) if file == "__main__.py" else file.removesuffix(".py")
-    if name == "ipykernel_launcher":
-        return "notebook"
-    return name if name and not name.startswith("-") else "python"
 
 
 def _file(descriptor: int) -> str | None:

@@ -27,7 +27,7 @@ _HINTS = (
     "://",
 )
 _PLAIN_SCHEMES = ("s3", "gs", "az", "hdfs", "file", "tcp", "env", "hf", "http", "https")
-_MOST_CHARACTERS = 20_000
+_MAX_CHARACTERS = 20_000
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def _may_hold_secret(text: str) -> bool:
 
 def mask_text(text: str) -> str:
     """Hide values with secret names, well-known token shapes, and the secret parts of URLs."""
-    text = text[:_MOST_CHARACTERS]
+    text = text[:_MAX_CHARACTERS]
     if not _may_hold_secret(text):
         return text
     _, _, quoted, bare, url, token = _patterns()

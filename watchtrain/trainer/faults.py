@@ -3,13 +3,13 @@
 import contextlib
 import sys
 
-_MOST_WARNINGS = 50
+_MAX_WARNINGS = 50
 _said: set[str] = set()
 
 
 def warn_once(topic: str, message: str) -> None:
     """Not `warnings.warn`, which the script's filters can turn into an exception."""
-    if topic not in _said and len(_said) < _MOST_WARNINGS:
+    if topic not in _said and len(_said) < _MAX_WARNINGS:
         _said.add(topic)
         with contextlib.suppress(Exception):
             sys.stderr.write(f"watchtrain: {message}\n")

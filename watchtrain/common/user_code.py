@@ -7,17 +7,17 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from watchtrain.common.redaction import mask_text
 from watchtrain.records.stacks import Excerpt, Frame
-from watchtrain.trainer.masking import mask_text
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _GENERATED = ("/torchinductor_", "/.triton/", "/torch_compile_cache/", "/__autograph_generated")
 _TYPED_IN = ("<string>", "<stdin>", "<ipython-input", "<python-input")
-_MOST_FRAMES = 96
+_MAX_FRAMES = 96
 _EXCERPT_LINES = 4
-_MOST_TEXT_LENGTH = 200
+_MAX_TEXT_LENGTH = 200
 
 
 def is_watchtrain(file: str) -> bool:
@@ -51,7 +51,7 @@ def frame_at(file: str, line: int, function: str, own: bool | None = None) -> Fr
 
 
 def source_line(file: str, line: int) -> str:
-    return mask_text(linecache.getline(file, line).rstrip())[:_MOST_TEXT_LENGTH]
+    return mask_text(linecache.getline(file, line).rstrip())[:_MAX_TEXT_LENGTH]
 
 
 def record_of(frame: FrameType) -> Frame:
@@ -73,9 +73,9 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
 def shortened(frames: list[Frame]) -> tuple[Frame, ...]:
     """A stack, outermost first, without watchtrain's frames or the middle of a deep one."""
     frames = [frame for frame in frames if not is_watchtrain(frame.file)]
-    if len(frames) > _MOST_FRAMES:
-        own = [frame for frame in frames[: -_MOST_FRAMES // 2] if frame.own]
-        frames = own[-_MOST_FRAMES // 2 :] + frames[-_MOST_FRAMES // 2 :]
+    if len(frames) > _MAX_FRAMES:
+        own = [frame for frame in frames[: -_MAX_FRAMES // 2] if frame.own]
+        frames = own[-_MAX_FRAMES // 2 :] + frames[-_MAX_FRAMES // 2 :]
     return tuple(frames)
 
 

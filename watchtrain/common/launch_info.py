@@ -6,19 +6,18 @@ import os
 import sys
 import time
 
-from watchtrain import places
+from watchtrain.common import paths
+from watchtrain.common.batch_jobs import detect_job
+from watchtrain.common.launchers import Place, find_place
+from watchtrain.common.procfs import Process
+from watchtrain.common.redaction import mask_command
 from watchtrain.records.launch import Launch
-from watchtrain.trainer.ancestry import Process
-from watchtrain.trainer.introduction import script_name
-from watchtrain.trainer.launchers import Place, find_place
-from watchtrain.trainer.masking import mask_command
-from watchtrain.trainer.schedulers import detect_job
 
 # In the socket folder, followed by the id of the process whose end makes the file useless.
 TALLY_PREFIX = "starts-"
 
 _MODULUS = 0xD1B54A32D192ED03
-_MOST_WORDS = 500
+_MAX_WORDS = 500
 
 _starts: collections.Counter[int] = collections.Counter()  # by process id, so that a fork begins anew
 
@@ -49,12 +48,20 @@ def detect_launch(name: str) -> Launch:
         agent=place.agent,
         step=place.step,
         requeues=job.requeues if job else None,
-        command=_digest(mask_command(sys.argv[:_MOST_WORDS])),
+        command=_digest(mask_command(sys.argv[:_MAX_WORDS])),
         title=_digest(name),
         started=time.monotonic(),
         rank_born=place.root.born,
         job_born=place.root.first_given(job.variable).born if job and job.requeues is None else 0.0,
     )
+
+
+def script_name() -> str:
+    folder, file = os.path.split(sys.argv[0] if sys.argv else "")
+    name = os.path.basename(folder) if file == "__main__.py" else file.removesuffix(".py")
+    if name == "ipykernel_launcher":
+        return "notebook"
+    return name if name and not name.startswith("-") else "python"
 
 
 def _turn(place: Place, script: str) -> int:
@@ -69,7 +76,7 @@ def _turn(place: Place, script: str) -> int:
 @functools.cache
 def _tally(pid: int, owner: Process, subject: str) -> int:
     """Once for each `pid`. An append is atomic, and says how many came before it."""
-    path = os.path.join(places.socket_folder(), f"{TALLY_PREFIX}{owner.pid}-{owner.ticks}-{subject}")
+    path = os.path.join(paths.socket_folder(), f"{TALLY_PREFIX}{owner.pid}-{owner.ticks}-{subject}")
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0) as file:
         file.write(b".")
         return file.tell()

@@ -1,0 +1,1 @@
+"""What the trainer, the collector and the viewers all need. The standard library only."""
