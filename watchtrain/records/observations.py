@@ -134,3 +134,19 @@ class NewShapes(NamedTuple):
     step: int
     where: Frame | None = None
     active: bool = True
+
+
+@fact(50)
+class Hooked(NamedTuple):
+    """The hooks follow this rank's loop, so its mistakes are looked for."""
+
+    rank: int
+
+
+@fact(51)
+class OptimizerBuilt(NamedTuple):
+    """The optimizer whose learning rate is the `lr` column."""
+
+    rank: int
+    optimizer: str  # its class name
+    where: Frame | None = None

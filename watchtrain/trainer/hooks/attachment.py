@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 from watchtrain.records import tables
+from watchtrain.records.observations import Hooked
 from watchtrain.trainer.hooks import scalars, standby
 from watchtrain.trainer.hooks.loop import Loop
 from watchtrain.trainer.hooks.models import Models
@@ -50,6 +51,7 @@ class Attachment:
             patches.on_import(module, "checkpoints", lambda found, name=name: self._hook_saver(found, name))  # type: ignore[misc]
         scalars.hook_loggers(patches, self.updates)
         standby.add_framework_callbacks(patches)
+        session.outbox.post(Hooked(session.outbox.rank))
 
     def script_steps(self, loss: Any, metrics: dict[str, Any]) -> Any:
         """The script calls `step`. Returns its loss, or else the one that the hooks have found."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from watchtrain.common.user_code import users_line
-from watchtrain.records.observations import IdleCause, IdleOptimizer
+from watchtrain.records.observations import IdleCause, IdleOptimizer, OptimizerBuilt
 from watchtrain.records.stacks import Frame
 from watchtrain.trainer import graphs
 from watchtrain.trainer.hooks.loop import Loop
@@ -88,6 +88,9 @@ class IdlenessCheck:
             self._stepping = weakref.ref(optimizer)
             if not self._models.knows(optimizer):  # it was built before the hooks were there
                 self._models.add_optimizer(optimizer, None)
+            if not self._updates.has_updated:
+                outbox, where = self._recorder.outbox, self._models.built_at(optimizer) or users_line()
+                outbox.post(OptimizerBuilt(outbox.rank, type(optimizer).__name__, where))
         fed = self._fed()
         if fed is None or fed.grad is None:
             fed = next((found for found in parameters_of(optimizer) if found.grad is not None), None)
