@@ -3,8 +3,8 @@ import pytest
 from tests.support.streams import FakeHost
 from watchtrain.records.findings import KINDS, Finding
 from watchtrain.records.lifecycle import Muted
+from watchtrain.report.findings import troubles_json
 from watchtrain.rules.catalog import all_rules
-from watchtrain.rules.reporting import troubles_json
 from watchtrain.rules.rule import Rule
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.rules.verdict import troubles

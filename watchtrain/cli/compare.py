@@ -8,8 +8,8 @@ from typing import Any
 
 from watchtrain.cli import text
 from watchtrain.model import timing, words
-from watchtrain.model.comparison import Comparison, Pair, compare
 from watchtrain.model.run import Run
+from watchtrain.report.comparison import Comparison, Pair, compare
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.follower import load
 

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from watchtrain.cli.main import RUN_HELP
-from watchtrain.model import names, words
+from watchtrain.common import metric_names
+from watchtrain.model import words
 from watchtrain.model.grid import Column, Indices, grid
 from watchtrain.model.run import Run
 from watchtrain.records.decoder import Floats
@@ -59,7 +60,7 @@ def _columns(loaded: Run, number: int | None) -> list[tuple[str, Column]]:
     every_row, opening = np.arange(len(fixed["step"])), ranks[0].host.opening
     if not opening.timed:
         fixed["time"] = np.broadcast_to(np.nan, len(every_row))
-    loss = "loss" if opening.origin == "watchtrain" else names.main_loss(metrics)
+    loss = "loss" if opening.origin == "watchtrain" else metric_names.main_loss(metrics)
     return [
         *((name, Column(every_row, fixed[name])) for name in _FIXED),
         ("loss", metrics.get(loss or "loss", Column(every_row[:0], np.empty(0)))),

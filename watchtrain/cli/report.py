@@ -6,14 +6,15 @@ from typing import Any
 
 from watchtrain.cli import text
 from watchtrain.cli.main import RUN_HELP
-from watchtrain.model import names, timing, words
+from watchtrain.common import metric_names
+from watchtrain.model import timing, words
 from watchtrain.model.hot_lines import hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import KINDS, Finding
 from watchtrain.records.lifecycle import Failure
-from watchtrain.rules import reporting
+from watchtrain.report.findings import troubles_json
 from watchtrain.rules.death import memory_figures
 from watchtrain.rules.verdict import Trouble, troubles
 from watchtrain.runs.follower import load
@@ -95,7 +96,7 @@ def _as_json(run: Run, lead: Rank, found: list[Trouble]) -> dict[str, Any]:
         },
         "time": timing.time_split(lead).shares(),
         "compute_seconds": timing.compute_parts(lead),
-        "findings": reporting.troubles_json(found),
+        "findings": troubles_json(found),
         "lines": [
             {
                 "where": line.frame.place,
@@ -144,7 +145,7 @@ def _heading(run: Run, lead: Rank) -> Iterator[str]:
         parts.append(opening.host)
     parts += [f"started {text.clock(lead.lives[0][0].time)}"] if opening.timed and lead.lives else []
     yield " · ".join(parts)
-    losses = names.training_losses(run.metrics)[:1] + names.validation_losses(run.metrics)[:1]
+    losses = metric_names.training_losses(run.metrics)[:1] + metric_names.validation_losses(run.metrics)[:1]
     parts = [f"{name} {words.number(run.curve(name).values[-1])}" for name in losses]
     if pace := timing.recent_pace(lead, 60):
         waits = "" if pace.wait_seconds is None else f" (wait {words.duration(pace.wait_seconds)})"

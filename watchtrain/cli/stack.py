@@ -7,7 +7,7 @@ from watchtrain.cli.main import RUN_HELP
 from watchtrain.model import words
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
-from watchtrain.rules.reporting import stack_json
+from watchtrain.report.findings import stack_json
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed

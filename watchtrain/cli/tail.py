@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 from watchtrain.cli import text
 from watchtrain.cli.main import RUN_HELP
-from watchtrain.model import names, timing, words
+from watchtrain.common import metric_names
+from watchtrain.model import timing, words
 from watchtrain.model.run import Run
 from watchtrain.records import tables
-from watchtrain.rules.closing import closing_lines
+from watchtrain.report.closing import closing_lines
+from watchtrain.report.findings import finding_line
 from watchtrain.rules.death import restart_expected
-from watchtrain.rules.reporting import finding_line
 from watchtrain.rules.time_limit import seconds_left
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.errors import NoRunYet, RunError
@@ -155,7 +156,7 @@ class _Tail:
 def _status_line(run: Run) -> str:
     assert run.lead
     parts = [run.name, f"step {text.progress(run.step, run.total_steps)}"]
-    losses = names.training_losses(run.metrics)[:1] + names.validation_losses(run.metrics)[:1]
+    losses = metric_names.training_losses(run.metrics)[:1] + metric_names.validation_losses(run.metrics)[:1]
     parts += [f"{name} {words.number(run.curve(name).values[-1])}" for name in losses]
     if pace := timing.recent_pace(run.lead):
         waits = "" if pace.wait_seconds is None else f" (wait {words.duration(pace.wait_seconds)})"

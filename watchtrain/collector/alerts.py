@@ -18,8 +18,8 @@ from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Stopped
 from watchtrain.records.registry import Record
 from watchtrain.records.wire import Options
-from watchtrain.rules.closing import closing_lines
-from watchtrain.rules.reporting import finding_json, finding_line
+from watchtrain.report.closing import closing_lines
+from watchtrain.report.findings import finding_json, finding_line
 from watchtrain.rules.verdict import Trouble, troubles
 
 # A kind that comes back is told again after this long, and after twice as long each further time.

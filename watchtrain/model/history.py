@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model.names import matters_to_rules
+from watchtrain.common.metric_names import matters_to_rules
 from watchtrain.model.table import Table, in_time_order, with_room
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats, Rows

@@ -1,6 +1,7 @@
 """From a run's state to its summary."""
 
-from watchtrain.model import names, timing
+from watchtrain.common import metric_names
+from watchtrain.model import timing
 from watchtrain.model.run import Run
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.summary import Summary
@@ -9,7 +10,7 @@ from watchtrain.runs.summary import Summary
 def summarize(run: Run) -> Summary:
     """The run must have a rank."""
     assert run.opening and run.lead
-    losses = [run.curve(name).values for name in names.training_losses(run.metrics)[:1]]
+    losses = [run.curve(name).values for name in metric_names.training_losses(run.metrics)[:1]]
     worst = next((trouble.finding for trouble in troubles(run) if trouble.finding.active), None)
     return Summary(
         id=run.id,

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from watchtrain.charts import units
 from watchtrain.charts.inks import Ink, series_ink
-from watchtrain.model import names, timing
+from watchtrain.common import metric_names
+from watchtrain.model import timing
 from watchtrain.tui.panel import Panel, Trace
 from watchtrain.tui.shown import ShownRun
 
@@ -29,7 +30,7 @@ class Family(NamedTuple):
 def families(metrics: Iterable[str]) -> list[Family]:
     found: dict[tuple[tuple[str, ...], str], dict[str, str]] = {}
     for name in metrics:
-        split, words = names.meaning(name)
+        split, words = metric_names.meaning(name)
         label = _SPLIT_LABELS[split]
         taken = not words or label in found.get((words, ""), {})
         found.setdefault((words, name if taken else ""), {})[label] = name
@@ -39,21 +40,25 @@ def families(metrics: Iterable[str]) -> list[Family]:
 def _dullness(family: Family) -> tuple[bool, ...]:
     """Losses come first, and counters and timings last; the rest keep the order they were logged in."""
     split, name = family.members[0]
-    is_loss = names.is_loss(name)
-    return not _BOOKKEEPING.isdisjoint(names.meaning(name).words), not is_loss, is_loss and split != "train"
+    is_loss = metric_names.is_loss(name)
+    return (
+        not _BOOKKEEPING.isdisjoint(metric_names.meaning(name).words),
+        not is_loss,
+        is_loss and split != "train",
+    )
 
 
 def _family(members: dict[str, str]) -> Family:
     ordered = tuple((label, members[label]) for label in _SPLITS if label in members)
     name = ordered[0][1]
-    parts = [part for part in _SEPARATOR.split(name) if names.meaning(part).words]
+    parts = [part for part in _SEPARATOR.split(name) if metric_names.meaning(part).words]
     title = name if len(ordered) == 1 else _without_split(name)
     return Family(parts[0] if len(parts) > 1 else "", title, ordered)
 
 
 def _without_split(name: str) -> str:
     pieces = re.findall(r"[\W_]*[^\W_]+", name)
-    return "".join(piece for piece in pieces if names.meaning(piece).words).lstrip("/._- ") or name
+    return "".join(piece for piece in pieces if metric_names.meaning(piece).words).lstrip("/._- ") or name
 
 
 def unpaired(paired: list[Family]) -> list[Family]:
@@ -65,10 +70,14 @@ def family_panel(family: Family, runs: list[ShownRun]) -> Panel:
     key = f"metric {family.members[0][1]}"
     if len(runs) > 1:
         return Panel(key, family.title, _overlaid(runs, [family.members[0][1]] * len(runs)))
-    traces, quantity = [], names.meaning(family.members[0][1]).words
+    traces, quantity = [], metric_names.meaning(family.members[0][1]).words
     for label, metric in family.members:
         split = _SPLITS.index(label) if len(family.members) > 1 else 0
-        name = label if names.meaning(metric).words == quantity or names.is_whole_loss(metric) else metric
+        name = (
+            label
+            if metric_names.meaning(metric).words == quantity or metric_names.is_whole_loss(metric)
+            else metric
+        )
         trace = Trace.of_metric(name * bool(split), runs[0], series_ink(split), metric)
         traces.append(trace._replace(marker=_MARKERS[split]))
     return Panel(key, family.title, traces)
@@ -82,7 +91,7 @@ def loss_panel(runs: list[ShownRun]) -> Panel:
         panel = Panel("loss", "loss", _overlaid(runs, [shown.metrics.training_loss for shown in runs]))
     else:
         members = tuple((label, name) for label, name in (("train", main), ("val", validation)) if name)
-        title = "loss" if main and names.is_whole_loss(main) else main or validation or "loss"
+        title = "loss" if main and metric_names.is_whole_loss(main) else main or validation or "loss"
         panel = family_panel(Family("", title, members), runs) if members else Panel("loss", title, [])
         if main and not validation and not first.is_log:
             panel.alert = [("add val: watch.log(val_loss=…)", Ink.MUTED)]

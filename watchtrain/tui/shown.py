@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from watchtrain.model import names
+from watchtrain.common import metric_names
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records.findings import SEVERITIES, Finding
@@ -17,8 +17,8 @@ class Metrics:
     def __init__(self, logged: list[str]) -> None:
         self.names = logged
         self.known = frozenset(logged)
-        self.training_loss = next(iter(names.training_losses(logged)), None)
-        self.validation_loss = next(iter(names.validation_losses(logged)), None)
+        self.training_loss = next(iter(metric_names.training_losses(logged)), None)
+        self.validation_loss = next(iter(metric_names.validation_losses(logged)), None)
 
 
 class ShownRun:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.model import names
+from watchtrain.common import metric_names
 from watchtrain.model.history import EMPTY_CURVE, Curve
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
@@ -80,13 +80,13 @@ class Curves:
 @functools.lru_cache(maxsize=8)
 def _roles(metrics: tuple[str, ...]) -> Roles:
     kinds = (
-        names.training_losses(metrics),
-        names.validation_losses(metrics),
-        list(filter(names.is_learning_rate, metrics)),
-        list(filter(names.is_validation_score, metrics)),
+        metric_names.training_losses(metrics),
+        metric_names.validation_losses(metrics),
+        list(filter(metric_names.is_learning_rate, metrics)),
+        list(filter(metric_names.is_validation_score, metrics)),
     )
     training, validation, rates, scores = (found[:_MAX_CURVES_OF_A_KIND] for found in kinds)
-    return Roles(training, validation, rates, scores, any(map(names.suggests_moving_target, metrics)))
+    return Roles(training, validation, rates, scores, any(map(metric_names.suggests_moving_target, metrics)))
 
 
 def select(curve: Curve, which: slice | NDArray[np.bool_]) -> Curve:

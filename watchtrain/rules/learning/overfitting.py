@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import names, words
+from watchtrain.common import metric_names
+from watchtrain.model import words
 from watchtrain.model.history import Curve
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
@@ -33,7 +34,7 @@ def overfitting(context: Context) -> Iterator[Finding]:
         return
     # The total speaks for its parts. Without one, at least half of the validation sets must agree.
     sets = [
-        name for name in curves.roles.validation[:1] if names.is_whole_loss(name)
+        name for name in curves.roles.validation[:1] if metric_names.is_whole_loss(name)
     ] or curves.roles.validation
     ease = 0.5 if context.is_firing("overfitting") else 1.0
     share = context.thresholds.overfitting_rise

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from watchtrain.model import names
+from watchtrain.common import metric_names
 from watchtrain.model.grid import Indices
 from watchtrain.records.decoder import Floats
 from watchtrain.runs.logs.entries import Entries, carried_forward
@@ -50,8 +50,8 @@ class Numbering:
 
     def _paced_rows(self, entries: Entries) -> Indices:
         metrics = entries.metrics
-        losses = names.training_losses(metrics)
-        if self._pacer is None or (losses and not names.training_losses([self._pacer])):
+        losses = metric_names.training_losses(metrics)
+        if self._pacer is None or (losses and not metric_names.training_losses([self._pacer])):
             candidates = losses or [name for name in metrics if name.lower() != "epoch"] or list(metrics)
             self._pacer = max(candidates, key=lambda name: len(metrics[name].rows))
         return metrics[self._pacer].rows if self._pacer in metrics else np.empty(0, np.intp)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from watchtrain.model import names
+from watchtrain.common import metric_names
 from watchtrain.model.grid import Column, Indices
 from watchtrain.runs.logs import cells
 from watchtrain.runs.logs.entries import Entries, Remarks, check_names, merged
@@ -39,7 +39,7 @@ def _first(wanted: Iterable[str], columns: Iterable[str]) -> str | None:
 def is_about_training(columns: Collection[str]) -> bool:
     """Tells a log from any other table."""
     return bool(_first((*_STEPS, *_EPOCHS), columns)) or any(
-        names.is_loss(name) or names.is_score(name) for name in columns
+        metric_names.is_loss(name) or metric_names.is_score(name) for name in columns
     )
 
 
@@ -101,9 +101,9 @@ class Interpreter:
         labels = _labels(count, *sheet[split])
         parts: dict[str, list[Column]] = {}
         for name, column in metrics.items():
-            shared = _key(name) in _EPOCHS or names.meaning(name).split
+            shared = _key(name) in _EPOCHS or metric_names.meaning(name).split
             for label, part in ({"": column} if shared else _parted(column, labels)).items():
-                held_out = names.meaning(label).split in ("validation", "test")
+                held_out = metric_names.is_held_out(label)
                 parts.setdefault(f"{label}_{name}" if held_out else name, []).append(part)
         return {name: merged(columns) for name, columns in parts.items()}
 

@@ -6,7 +6,8 @@ from functools import partial
 from watchtrain.charts.grid import Grid, Rect, width_of
 from watchtrain.charts.inks import Ink
 from watchtrain.charts.units import CORES
-from watchtrain.model import names, timing, words
+from watchtrain.common import metric_names
+from watchtrain.model import timing, words
 from watchtrain.records import tables
 from watchtrain.records.hardware import GpuTrouble
 from watchtrain.tui import hardware_panels as hardware
@@ -71,7 +72,7 @@ class Overview(ChartPage):
             for family in self.session.families[:_MAX_CANDIDATES]
             if family.members[0][1] not in charted
         ]
-        others.sort(key=lambda family: not names.is_score(family.members[-1][1]))
+        others.sort(key=lambda family: not metric_names.is_score(family.members[-1][1]))
         return [partial(family_panel, family, runs) for family in others]
 
     def _hardware(self, *, use: bool) -> Panel:

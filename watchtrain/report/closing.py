@@ -3,7 +3,7 @@
 from watchtrain.model import timing, words
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
-from watchtrain.rules.reporting import finding_line
+from watchtrain.report.findings import finding_line
 from watchtrain.rules.verdict import troubles
 
 _MAX_FINDINGS = 3

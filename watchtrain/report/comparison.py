@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import names, timing
+from watchtrain.common import metric_names
+from watchtrain.model import timing
 from watchtrain.model.history import Curve
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
-from watchtrain.model.settings import settings
 from watchtrain.records import tables
+from watchtrain.report.settings import settings
 
 _AFTER_STEPS = (tables.VALIDATION, tables.TEST, tables.CHECKPOINT)
 _MAX_LINES = 8
@@ -194,14 +195,14 @@ def _peak_memory(rank: Rank) -> dict[str, float]:
 
 def _losses(a: Run, b: Run) -> list[LossPoint]:
     points = []
-    for pick, window in ((names.training_losses, _LOSS_WINDOW), (names.validation_losses, 0.0)):
+    for pick, window in ((metric_names.training_losses, _LOSS_WINDOW), (metric_names.validation_losses, 0.0)):
         own, other = pick(a.metrics), pick(b.metrics)
         alike = (
             (first, second)
             for first in own
             for second in other
-            if names.meaning(first).words == names.meaning(second).words
-            or (names.is_whole_loss(first) and names.is_whole_loss(second))
+            if metric_names.meaning(first).words == metric_names.meaning(second).words
+            or (metric_names.is_whole_loss(first) and metric_names.is_whole_loss(second))
         )
         if pair := next(alike, None):
             curves = a.curve(pair[0], lineage=True), b.curve(pair[1], lineage=True)

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from watchtrain.model import names, words
+from watchtrain.common import metric_names
+from watchtrain.model import words
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.hardware import Gpu
@@ -32,7 +33,7 @@ def _settings(run: Run) -> Iterator[tuple[str, object]]:
     for phase, loader in {loader.phase: loader for loader in lead.facts(Loader)}.items():
         yield from ((f"{phase} loader {name}", getattr(loader, name)) for name in _LOADER_SETTINGS)
     yield from ((f"{shape.subject} batch shape", shape.shape) for shape in lead.facts(BatchShape))
-    for name in [name for name in run.metrics if names.is_learning_rate(name)][:1]:
+    for name in [name for name in run.metrics if metric_names.is_learning_rate(name)][:1]:
         yield "highest learning rate", words.number(float(run.curve(name).values.max()))
     yield "total steps", run.total_steps
     if lead.host.opening.origin != "watchtrain" or lead.trainer is None:

@@ -1,0 +1,118 @@
+"""What metric names mean, in the spellings that people use."""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+Split = Literal["train", "validation", "test"]
+
+_SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|[^\W\dA-Za-z_]+")
+_MAIN_LOSSES = (
+    *("loss", "total loss", "loss total", "loss step", "step loss", "batch loss", "loss batch"),
+    *("iter loss", "loss iter", "lm loss", "loss epoch", "epoch loss", "avg loss", "loss avg", "mean loss"),
+    *("loss mean", "running loss", "losses", "metrics loss", "losses loss"),
+)
+_NOT_LOSSES = {
+    *("scale", "scaler", "scaling", "weight", "weights", "coef", "coeff", "lambda"),
+    *("best", "min", "max", "std", "var", "time", "count"),
+}
+_SCORES = {"acc", "accuracy", "acc1", "top1", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu"}
+_MOVING_TARGETS = {
+    *("gan", "adv", "adversarial", "disc", "discriminator", "generator", "dloss", "gloss", "fake"),
+    *("reward", "rewards", "rew", "return", "returns", "episode", "episodes", "episodic"),
+    *("rollout", "epsilon", "policy", "actor", "critic", "td", "q"),
+}
+
+
+class Meaning(NamedTuple):
+    split: Split | None
+    words: tuple[str, ...]  # in lower case, without the split: equal for a training and validation pair
+
+
+@functools.lru_cache(maxsize=16_384)
+def meaning(name: str) -> Meaning:
+    words = [word.lower() for word in _WORD.findall(name)]
+    splits = [_SPLITS[word] for word in words if word in _SPLITS]
+    split = next((split for split in splits if split != "train"), splits[0] if splits else None)
+    return Meaning(split, tuple(word for word in words if word not in _SPLITS))
+
+
+@functools.lru_cache(maxsize=16_384)
+def is_loss(name: str) -> bool:
+    words = meaning(name).words
+    return any(word.endswith(("loss", "losses")) for word in words) and _NOT_LOSSES.isdisjoint(words)
+
+
+@functools.lru_cache(maxsize=16_384)
+def is_learning_rate(name: str) -> bool:
+    words = meaning(name).words
+    named = any(word.rstrip("0123456789") == "lr" for word in words) or {"learning", "rate"} <= set(words)
+    return named and not is_loss(name) and {"momentum", "decay"}.isdisjoint(words)
+
+
+def is_gradient_norm(name: str) -> bool:
+    words = meaning(name).words
+    return words in (("gnorm",), ("gradnorm",)) or ("norm" in words and words[0].startswith("grad"))
+
+
+def is_score(name: str) -> bool:
+    """Such as an accuracy: higher is better."""
+    return not _SCORES.isdisjoint(meaning(name).words) and not is_loss(name)
+
+
+def is_held_out(name: str) -> bool:
+    """Whether it is a validation or test metric, such as `val_acc` or `Loss/test`."""
+    return meaning(name).split in ("validation", "test")
+
+
+def is_validation_score(name: str) -> bool:
+    return is_held_out(name) and is_score(name)
+
+
+@functools.lru_cache(maxsize=16_384)
+def suggests_moving_target(name: str) -> bool:
+    """Whether the name belongs to a GAN or to reinforcement learning, whose losses need not fall."""
+    words = set(meaning(name).words)
+    player = not words.isdisjoint(("d", "g", "gen")) and (is_loss(name) or len(name) <= 4)
+    return player or not words.isdisjoint(_MOVING_TARGETS)
+
+
+@functools.lru_cache(maxsize=16_384)
+def matters_to_rules(name: str) -> bool:
+    tests = is_loss, is_learning_rate, is_gradient_norm, is_validation_score, suggests_moving_target
+    return any(test(name) for test in tests)
+
+
+def training_losses(names: Iterable[str]) -> list[str]:
+    """The main loss first."""
+    return _losses(names, (None, "train"))
+
+
+def validation_losses(names: Iterable[str]) -> list[str]:
+    """The main loss first. Many scripts call their validation set `test`."""
+    names = list(names)
+    return _losses(names, ("validation",)) or _losses(names, ("test",))
+
+
+def _losses(names: Iterable[str], splits: tuple[Split | None, ...]) -> list[str]:
+    def rank(name: str) -> tuple[int, bool]:
+        words = " ".join(meaning(name).words)
+        order = _MAIN_LOSSES.index(words) if words in _MAIN_LOSSES else len(_MAIN_LOSSES)
+        return order, name not in ("loss", "val_loss")
+
+    return sorted((name for name in names if meaning(name).split in splits and is_loss(name)), key=rank)
+
+
+def main_loss(names: Iterable[str]) -> str | None:
+    """The training loss as a whole, if it is there; a part such as `d_loss` or `box_loss` is not."""
+    return next((name for name in training_losses(names) if is_whole_loss(name)), None)
+
+
+def is_whole_loss(name: str) -> bool:
+    return " ".join(meaning(name).words) in _MAIN_LOSSES
