@@ -1,0 +1,20 @@
+"""zero_grad() comes between backward() and step().
+
+expect: not-learning
+names: zero_grad
+"""
+
+import time
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+model = nn.Sequential(nn.Linear(64, 1024), nn.ReLU(), nn.Linear(1024, 1))
+optimizer = torch.optim.SGD(model.parameters(), 1e-2)
+end = time.process_time() + 3
+while time.process_time() < end:
+    x = torch.randn(32, 64)
+    F.mse_loss(model(x), x[:, :1]).backward()
+    optimizer.zero_grad()
+    optimizer.step()  # cause
