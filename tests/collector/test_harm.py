@@ -80,7 +80,7 @@ def test_a_killed_collector_is_started_again_and_no_step_is_lost(lab):
 
 
 def test_a_frozen_collector_costs_only_counted_steps(lab):
-    training = Training(lab, "from watchtrain.trainer import link\nlink.MAX_BACKLOG_BYTES = 2**20\n" + SCRIPT)
+    training = Training(lab)
     training.steps(10)
     with follow() as viewer:
         sees(viewer, 10)

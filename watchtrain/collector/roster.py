@@ -41,7 +41,7 @@ class Roster:
         return any(not trainer.done and not trainer.peer.is_open for trainer in self.trainers.values())
 
     def receive(self, peer: Peer, records: list[Record]) -> tuple[list[Record], int | None]:
-        """Returns what is to be stored, and the number of the last batch that it completes."""
+        """Returns what is to be stored, and the position in the trainer's ring that it reaches."""
         stored: list[Record] = []
         sync = None
         for item in records:
@@ -49,14 +49,13 @@ class Roster:
                 self._join(peer, item)
             elif isinstance(item, Worker):
                 self._early_workers[peer] = item
-                peer.send(encode(Sync(0, os.getpid())))
             trainer = self._by_peer.get(peer) or self._adopt_worker(peer)
             if trainer is None:
                 continue
             if isinstance(item, Samples):
                 trainer.note_samples(trainer.workers.get(peer, trainer.process), item)
             elif isinstance(item, Sync):
-                sync = item.number
+                sync = item.position
             elif isinstance(item, Leaving):
                 trainer.note_leaving(item)
             elif isinstance(item, Ending):

@@ -6,24 +6,29 @@ import selectors
 import socket
 from collections.abc import Iterator
 
-from watchtrain.records.decoder import Decoder
+from watchtrain.collector.ring_reader import RingReader
+from watchtrain.records import tables
+from watchtrain.records.decoder import Decoder, Rows
 from watchtrain.records.frames import FormatError
+from watchtrain.records.lifecycle import Dropped, Trainer
 from watchtrain.records.registry import Record
+from watchtrain.records.wire import Sync
 
 # A viewer that falls this far behind is cut off. It catches up from the file when it wakes.
 _MAX_UNSENT_BYTES = 48 * 2**20
 _MAX_BYTES_A_TURN = 2**21
 _READ_BYTES = 2**18
+_MAX_DESCRIPTORS = 3
 
 
 class Peer:
     def __init__(self, connection: socket.socket) -> None:
-        self.is_open = True
         self.status_page: int | None = None  # the descriptor that a trainer passed
-        self._remainder: int | None = None  # a file with what it had not sent when it hung up
-        self._remainder_offset = 0
         self._socket = connection
+        self._is_connected = True
         self._decoder = Decoder()
+        self._ring: RingReader | None = None
+        self._trainer: Trainer | None = None
         self._unsent: list[memoryview] = []
         self._unsent_bytes = 0
 
@@ -31,26 +36,32 @@ class Peer:
         return self._socket.fileno()
 
     @property
+    def is_open(self) -> bool:
+        """More records may come."""
+        return self._is_connected or self.has_unread
+
+    @property
     def is_behind(self) -> bool:
         return bool(self._unsent)
 
     @property
-    def has_remainder(self) -> bool:
-        return self.is_open and self._remainder is not None and os.fstat(self._remainder).st_size > 0
+    def has_unread(self) -> bool:
+        return self._ring is not None and self._ring.has_unread
 
     def receive(self) -> list[Record]:
-        pieces, size = [], 0
-        with contextlib.suppress(BlockingIOError):
-            while self.is_open and size < _MAX_BYTES_A_TURN:
-                data = self._read_socket() or self._read_remainder()
-                pieces.append(data)
-                size += len(data)
-                self.is_open = bool(data)
+        """A trainer's records come from its ring, and end with a `Sync` that says how far they reach."""
         try:
-            return self._decoder.feed(b"".join(pieces))
+            records = self._decoder.feed(self._read_socket())
         except FormatError:
-            self.is_open = False
+            self._is_connected = False
+            self._ring = None
             return []
+        return records if self._ring is None else self._read_ring(self._ring, records)
+
+    def read_the_rest(self) -> None:
+        """The trainer is dead, though a child of its may still hold the socket open."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RD)
 
     def send(self, data: bytes = b"") -> None:
         """Never waits. Viewers share the bytes that they have yet to take."""
@@ -70,27 +81,56 @@ class Peer:
             self._unsent.clear()
 
     def close(self) -> None:
-        self.is_open = False
         self._socket.close()
+        if self._ring:
+            self._ring.close()
 
     def _read_socket(self) -> bytes:
-        """Nothing once it has ended. Raises BlockingIOError."""
-        try:
-            data, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, 2)
-        except BlockingIOError:
-            raise
-        except OSError:
-            return b""
-        if len(descriptors) == 2:
-            self.status_page, self._remainder = descriptors
+        data = b""
+        while self._is_connected and len(data) < _MAX_BYTES_A_TURN:
+            try:
+                piece, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, _MAX_DESCRIPTORS)
+            except BlockingIOError:
+                break
+            except OSError:
+                piece = b""
+                descriptors = []
+            self._is_connected = bool(piece)
+            data += self._take_over(*descriptors) + piece if descriptors else piece
         return data
 
-    def _read_remainder(self) -> bytes:
-        if self._remainder is None:
-            return b""
-        data = os.pread(self._remainder, _READ_BYTES, self._remainder_offset)
-        self._remainder_offset += len(data)
-        return data
+    def _take_over(self, status_page: int, ring: int, greeting: int) -> bytes:
+        """Returns the greeting, which comes as a file because it may not fit into the socket."""
+        self.status_page = status_page
+        self._ring = RingReader(ring)
+        with open(greeting, "rb") as file:
+            file.seek(0)
+            return file.read()
+
+    def _read_ring(self, ring: RingReader, announced: list[Record]) -> list[Record]:
+        records: list[Record] = []
+        for item in announced:
+            if isinstance(item, Sync):
+                ring.end = item.position
+            else:
+                records.append(item)
+            if isinstance(item, Trainer):
+                self._trainer = item
+        if not self._is_connected:
+            ring.note_writer_gone()
+        if ring.has_unread:
+            # Steps go before the other rows, so that no value arrives before its step.
+            records += sorted(self._decoder.feed(ring.read()), key=_sort_key)
+            if self._trainer and (steps := ring.dropped_steps):
+                records.append(Dropped(self._trainer.rank, f"trainer {self._trainer.pid}", steps))
+            records.append(Sync(ring.position))
+        return records
+
+
+def _sort_key(item: Record) -> int:
+    if not isinstance(item, Rows):
+        return 0
+    return 1 if item.table == tables.STEPS else 2
 
 
 class Server:
@@ -108,19 +148,21 @@ class Server:
             events = selectors.EVENT_READ | (selectors.EVENT_WRITE if peer.is_behind else 0)
             if self._selector.get_key(peer).events != events:
                 self._selector.modify(peer, events)
-        for key, events in self._selector.select(seconds):
+        readable = [peer for peer in self.peers if peer.has_unread]
+        for key, events in self._selector.select(0 if readable else seconds):
             if not isinstance(key.fileobj, Peer):
                 self._accept()
                 continue
-            peer = key.fileobj
             if events & selectors.EVENT_WRITE:
-                peer.send()
-            if events & selectors.EVENT_READ:
-                yield peer, peer.receive()
-                if not peer.is_open:
-                    self._selector.unregister(peer)
-                    self.peers.discard(peer)
-                    peer.close()
+                key.fileobj.send()
+            if events & selectors.EVENT_READ and key.fileobj not in readable:
+                readable.append(key.fileobj)
+        for peer in readable:
+            yield peer, peer.receive()
+            if not peer.is_open:
+                self._selector.unregister(peer)
+                self.peers.discard(peer)
+                peer.close()
 
     def stop_listening(self) -> None:
         if self.is_listening:

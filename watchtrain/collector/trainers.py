@@ -50,7 +50,6 @@ class Followed:
     ending: Ending | None = None
     done: bool = False  # nothing more is to be learnt
     _left_at: float | None = None
-    _seen_dead: bool = False
     _hung_up: float = math.inf
     _pulsed: float = math.inf
     _woke: float = -math.inf
@@ -112,8 +111,8 @@ class Followed:
             return self._ending_if_replaced(now)
         if self.is_alive and self._left_at and time.monotonic() - self._left_at < _EXIT_WAIT_SECONDS:
             return None
-        if self.peer.has_remainder or (self.peer.is_open and not self._seen_dead):
-            self._seen_dead = True  # its last words may still be in the socket
+        if self.peer.is_open:
+            self.peer.read_the_rest()
             return None
         status = self._exit.status()
         if status is None and self.peer.status_page is not None:

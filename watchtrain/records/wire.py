@@ -51,9 +51,9 @@ class Options(NamedTuple):
 
 @record(103)
 class Sync(NamedTuple):
-    """Ends a trainer's batch. The collector sends it back once all before it is stored."""
+    """How far a trainer has filled its ring. The collector sends it back once that much is stored."""
 
-    number: int
+    position: int
     pid: int = 0  # the collector's, in the answer
 
 

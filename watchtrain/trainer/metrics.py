@@ -11,7 +11,7 @@ from typing import Any
 from watchtrain.records import tables
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.faults import warn_once
-from watchtrain.trainer.outbox import Outbox, RowBuffer
+from watchtrain.trainer.outbox import Outbox, RowFormat
 
 # Each different set of names needs a layout. Beyond these, values are sent one by one.
 _MAX_NAME_SETS = 2048
@@ -26,30 +26,32 @@ class Metrics:
         self._outbox = outbox
         self._devices = devices
         self._names: set[str] = set()
-        self._step_buffers: dict[tuple[str, ...], RowBuffer] = {}
-        self._value_buffers: dict[tuple[str, ...], RowBuffer] = {}
+        self._step_formats: dict[tuple[str, ...], RowFormat] = {}
+        self._value_formats: dict[tuple[str, ...], RowFormat] = {}
         self._order = itertools.count()
         self._awaited: OrderedDict[tuple[float, str], Deliver] = OrderedDict()
 
     def add_step(self, time: float, step: int, seconds: float, wait: float, values: dict[str, Any]) -> None:
-        buffer = self._step_buffers.get(tuple(values))
-        if buffer is not None:
+        row = self._step_formats.get(tuple(values))
+        if row is not None:
             for value in values.values():
                 if type(value) is not float:
                     break
             else:
-                buffer.data += buffer.pack(time, step, seconds, wait, *values.values())
+                self._outbox.append(row.struct.pack(time, step, seconds, wait, *values.values(), row.mark))
                 return
         ready, later = self._sorted(values)
         names = tuple(ready)
-        if names and names not in self._step_buffers and len(self._step_buffers) >= _MAX_NAME_SETS:
+        if names and names not in self._step_formats and len(self._step_formats) >= _MAX_NAME_SETS:
             self.add_step(time, step, seconds, wait, {})
             self._add_ready(time, step, ready)
         else:
-            if names not in self._step_buffers:
-                self._step_buffers[names] = self._outbox.buffer(tables.STEPS, "", tables.STEP_COLUMNS + names)
-            buffer = self._step_buffers[names]
-            buffer.data += buffer.pack(time, step, seconds, wait, *ready.values())
+            if names not in self._step_formats:
+                self._step_formats[names] = self._outbox.row_format(
+                    tables.STEPS, "", tables.STEP_COLUMNS + names
+                )
+            row = self._step_formats[names]
+            self._outbox.append(row.struct.pack(time, step, seconds, wait, *ready.values(), row.mark))
         if later:
             self._attach_later(time, step, later)
 
@@ -75,15 +77,15 @@ class Metrics:
         names = tuple(ready)
         for name in names if self._awaited else ():
             self._awaited.pop((time, name), None)
-        buffer = self._value_buffers.get(names)
-        if buffer is None:
-            if len(names) > 1 and len(self._value_buffers) >= _MAX_NAME_SETS:
+        row = self._value_formats.get(names)
+        if row is None:
+            if len(names) > 1 and len(self._value_formats) >= _MAX_NAME_SETS:
                 for name, value in ready.items():
                     self.add_value(time, step, name, value)
                 return
-            buffer = self._outbox.buffer(tables.VALUES, "", tables.VALUE_COLUMNS + names)
-            self._value_buffers[names] = buffer
-        buffer.data += buffer.pack(time, step, next(self._order), *ready.values())
+            row = self._outbox.row_format(tables.VALUES, "", tables.VALUE_COLUMNS + names)
+            self._value_formats[names] = row
+        self._outbox.append(row.struct.pack(time, step, next(self._order), *ready.values(), row.mark))
 
     def _attach_later(self, time: float, step: int, values: dict[str, Any]) -> None:
         """A value that arrives late must not replace one that was logged after it."""

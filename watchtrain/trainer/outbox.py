@@ -1,41 +1,28 @@
-"""Where any thread leaves rows and records for the courier. Nothing here waits or takes a lock."""
+"""Where any thread leaves rows and records for the collector. Nothing here waits or takes a lock.
+
+They go straight into shared memory, so whatever has been added outlives the process.
+"""
 
 import itertools
 import struct
 import time
-from collections import deque
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
 
+from watchtrain.common.ring import Ring, record_entry, row_mark
 from watchtrain.records import frames, tables
 from watchtrain.records.registry import Record, encode, fact_key, is_fact
 from watchtrain.records.tables import Layout
-from watchtrain.trainer.faults import warn_of_fault
-
-_MAX_WAITING_RECORDS = 4096
+from watchtrain.trainer.faults import warn_of_fault, warn_once
 
 
-class RowBuffer:
-    """Add a row with `buffer.data += buffer.pack(...)`, which is one atomic append."""
+class RowFormat:
+    """Add a row with `outbox.append(row.struct.pack(*values, row.mark))`."""
 
-    __slots__ = ("data", "declared", "layout", "pack")
+    __slots__ = ("mark", "struct")
 
     def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.data = bytearray()
-        self.pack = struct.Struct(f"<{len(layout.columns)}d").pack
-        self.declared = False
-
-    def take(self) -> bytearray:
-        rows = self.data[:]
-        del self.data[: len(rows)]
-        return rows
-
-
-class Batch(NamedTuple):
-    records: bytes
-    rows: bytes
-    steps: int
+        self.struct = struct.Struct(f"{len(layout.columns)}d8s")
+        self.mark = row_mark(layout.channel, len(layout.columns))
 
 
 class Outbox:
@@ -43,26 +30,41 @@ class Outbox:
         self.rank = rank
         # Times are the monotonic clock plus this, so that setting the wall clock cannot bend a run.
         self.epoch = time.time() - time.monotonic()
-        self._buffers: dict[Hashable, RowBuffer] = {}
+        self.ring = Ring()
+        self._formats: dict[Hashable, RowFormat] = {}
         self._channels = itertools.count(frames.FIRST_ROWS_CHANNEL)
-        self._records: deque[Record] = deque(maxlen=_MAX_WAITING_RECORDS)
+        self._step_marks: set[bytes] = set()
+        self._layouts: list[Layout] = []
         self._facts: dict[Hashable, Record] = {}
+        self._overflowed = False  # facts and layouts may have been dropped, and must be stated again
         self._totals: dict[str, float] = {}
         self._totals_sent: dict[str, float] = {}
 
     def now(self) -> float:
         return time.monotonic() + self.epoch
 
-    def buffer(self, table: str, label: str, columns: tuple[str, ...]) -> RowBuffer:
+    def row_format(self, table: str, label: str, columns: tuple[str, ...]) -> RowFormat:
         key = table, label, columns
-        if key not in self._buffers:
+        if key not in self._formats:
             layout = Layout(next(self._channels), table, self.rank, label, columns)
-            self._buffers.setdefault(key, RowBuffer(layout))
-        return self._buffers[key]
+            row = RowFormat(layout)
+            if table == tables.STEPS:
+                self._step_marks.add(row.mark)
+            self._layouts.append(layout)
+            self._append_record(layout)
+            self._formats.setdefault(key, row)
+        return self._formats[key]
+
+    def append(self, entry: bytes) -> None:
+        """When the ring is full the entry is dropped, and counted if it is a step."""
+        try:
+            self.ring.block.write(entry)
+        except ValueError:
+            self._append_to_next_block(entry)
 
     def row(self, table: str, label: str, columns: tuple[str, ...], values: Iterable[float]) -> None:
-        buffer = self.buffer(table, label, columns)
-        buffer.data += buffer.pack(*values)
+        row = self.row_format(table, label, columns)
+        self.append(row.struct.pack(*values, row.mark))
 
     def tally(self, label: str, amount: float) -> None:
         """Add to one of `tables.TALLIES`."""
@@ -74,7 +76,7 @@ class Outbox:
             if self._facts.get(fact_key(item)) == item:
                 return
             self._facts[fact_key(item)] = item
-        self._records.append(item)
+        self._append_record(item)
 
     def close_tallies(self) -> None:
         now = self.now()
@@ -84,33 +86,35 @@ class Outbox:
                 self.row(tables.TALLIES, label, tables.TALLY_COLUMNS, (now, amount))
                 self._totals_sent[label] = total
 
-    def drain(self) -> Batch:
-        records = [self._records.popleft() for _ in range(len(self._records))]
-        # Steps are taken last and sent first, so that no value arrives before its step.
-        waiting = [buffer for buffer in list(self._buffers.values()) if buffer.data]
-        taken = [(buffer, buffer.take()) for buffer in waiting if buffer.layout.table != tables.STEPS]
-        waiting = [buffer for buffer in list(self._buffers.values()) if buffer.data]
-        steps = [(buffer, buffer.take()) for buffer in waiting if buffer.layout.table == tables.STEPS]
-        rows: list[bytes] = []
-        for buffer, data in steps + taken:
-            if not buffer.declared:
-                buffer.declared = True
-                records.append(buffer.layout)
-            rows += tables.row_frames(buffer.layout, data)
-        count = sum(len(data) // buffer.layout.row_bytes for buffer, data in steps)
-        return Batch(_encoded(records), b"".join(rows), count)
-
     def standing(self) -> bytes:
-        """What a new connection must hear first."""
-        layouts = [buffer.layout for buffer in list(self._buffers.values())]
-        return _encoded([*self._facts.copy().values(), *layouts])
+        """The facts and layouts, which a new collector must hear first."""
+        return b"".join(map(_encoded, self._standing_records()))
+
+    def _standing_records(self) -> list[Record]:
+        return [*self._facts.copy().values(), *self._layouts]
+
+    def _append_record(self, item: Record) -> None:
+        if frame := _encoded(item):
+            try:
+                self.append(record_entry(frame))
+            except ValueError as error:
+                warn_of_fault(error)
+
+    def _append_to_next_block(self, entry: bytes) -> None:
+        if self._overflowed and self.ring.begin_block():
+            self._overflowed = False
+            for item in self._standing_records():
+                self._append_record(item)
+        if not self.ring.append(entry) and self.ring.is_open:
+            self._overflowed = True
+            if entry[-8:] in self._step_marks:
+                self.ring.count_dropped_step()
+            warn_once("collector", "the collector is not keeping up, so steps are dropped; training goes on")
 
 
-def _encoded(records: list[Record]) -> bytes:
-    pieces = []
-    for item in records:
-        try:
-            pieces.append(encode(item))
-        except (ValueError, TypeError, frames.FormatError) as error:
-            warn_of_fault(error)
-    return b"".join(pieces)
+def _encoded(item: Record) -> bytes:
+    try:
+        return encode(item)
+    except (ValueError, TypeError, frames.FormatError) as error:
+        warn_of_fault(error)
+        return b""

@@ -54,7 +54,7 @@ class Recorder:
         self._switched = self.step_time
         self._average: Average | None = None
         self._attention_due = self._chores_due = 0.0
-        self._losses = outbox.buffer(tables.STEPS, "", (*tables.STEP_COLUMNS, "loss"))
+        self._losses = outbox.row_format(tables.STEPS, "", (*tables.STEP_COLUMNS, "loss"))
         self.enter(Phase(tables.STARTUP))
 
     @property
@@ -86,7 +86,11 @@ class Recorder:
 
         if type(loss) is float and not metrics:
             losses = self._losses
-            losses.data += losses.pack(now, number, now - began, wait, loss)
+            entry = losses.struct.pack(now, number, now - began, wait, loss, losses.mark)
+            try:
+                self.outbox.ring.block.write(entry)  # as `append` does, without the cost of calling it
+            except ValueError:
+                self.outbox.append(entry)
         else:
             self.metrics.add_step(
                 now, number, now - began, wait, metrics if loss is None else {"loss": loss, **metrics}

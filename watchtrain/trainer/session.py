@@ -14,10 +14,8 @@ from watchtrain.common.launch_info import detect_launch, script_name
 from watchtrain.common.status_page import StatusPage
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan, Threads
-from watchtrain.records.registry import encode
 from watchtrain.records.wire import Leaving, Options
-from watchtrain.trainer import link, workers
-from watchtrain.trainer.courier import Courier, start_thread
+from watchtrain.trainer import client, workers
 from watchtrain.trainer.endings import ending_for
 from watchtrain.trainer.faults import warn_of_fault, warn_once
 from watchtrain.trainer.garbage import GarbageTimer
@@ -26,6 +24,8 @@ from watchtrain.trainer.leaks.validation_graphs import ValidationGraphCheck
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.process_info import introduce
 from watchtrain.trainer.recorder import Recorder
+from watchtrain.trainer.sender import Sender
+from watchtrain.trainer.threads import start_thread
 
 # Together well under the two seconds that an exit may take.
 _DEVICE_WAIT_SECONDS = 0.4
@@ -54,20 +54,21 @@ class Session:
         self.outbox.post(introduce(launch, self.outbox.now()))
         self.plan(total_steps=total_steps)
         self._status_page = StatusPage()
-        self._link = link.Link(self.outbox, launch, paths.runs_folder(), self._status_page.descriptor)
+        self._client = client.CollectorClient(
+            self.outbox, launch, paths.runs_folder(), self._status_page.descriptor
+        )
         self.recorder = Recorder(self.outbox, self._status_page)
         self.configure(options)
-        self._link.connect()
-        self._link.pump()
-        self.courier = Courier(self.recorder, self._link)
+        self._client.connect()
+        self.sender = Sender(self.recorder, self._client)
 
         self._ending, self._ended = threading.RLock(), False
         self._earlier_error = _last_uncaught()
         self._threads_due = 0.0
-        self.invitation = workers.Invitation(self._link.path, launch.rank)
+        self.invitation = workers.Invitation(self._client.path, launch.rank)
         self.invitation.extend()
         garbage = GarbageTimer(self.outbox)
-        self.courier.chores += [garbage.tally, self.invitation.extend]
+        self.sender.chores += [garbage.tally, self.invitation.extend]
         self.recorder.chores.append(self._note_threads)
         self.leaks = LeakSearch(self.recorder)
         self.recorder.chores.append(self.leaks.chore)
@@ -89,7 +90,7 @@ class Session:
         self.outbox.post(Plan(self.outbox.rank, self.name, self.total_steps))
 
     def configure(self, options: Options) -> None:
-        self._link.greeting = encode(options)
+        self._client.options = options
         self.outbox.post(options)
 
     def finish(self) -> None:
@@ -121,7 +122,7 @@ class Session:
                 self._ended = True
                 self._say_last_words(error, exiting=exiting, wait=wait)
         if wait:
-            self.courier.join(_COLLECTOR_WAIT_SECONDS)
+            self.sender.join(_COLLECTOR_WAIT_SECONDS)
 
     def _say_last_words(self, error: BaseException | None, *, exiting: bool, wait: bool) -> None:
         try:
@@ -133,7 +134,7 @@ class Session:
         except Exception as fault:
             warn_of_fault(fault)
         finally:
-            self.courier.stop(encode(Leaving(exiting)), _COLLECTOR_WAIT_SECONDS if wait else 10.0)
+            self.sender.stop(Leaving(exiting), _COLLECTOR_WAIT_SECONDS if wait else 10.0)
 
     def _end_with_process(self) -> None:
         # In a multiprocessing child the exception is still on its way; elsewhere it has been printed.
@@ -147,7 +148,8 @@ class Session:
         """In a forked child, which must not speak for the run or keep its socket open."""
         self._ending, self._ended = threading.RLock(), True
         self.recorder.abandon()
-        self._link.close()
+        self._client.close()
+        self.outbox.ring.close()
         self.on_end = [undo for undo in self.on_end if undo != self.invitation.withdraw]
         self._undo()
 
@@ -175,8 +177,9 @@ def _exception_in_hand(thread: int) -> object:
 
 def _register(session: Session) -> None:
     for earlier in _sessions[:]:
-        if not earlier.courier.is_running:
+        if not earlier.sender.is_running:
             earlier._status_page.close()
+            earlier.outbox.ring.close()
             _sessions.remove(earlier)
     _sessions.append(session)
     # Registered last, so as to run before torch's own handlers.
@@ -193,7 +196,7 @@ def _at_exit() -> None:
 
 
 def _after_fork_in_child() -> None:
-    link.connecting.release()
+    client.connecting.release()
     for session in _sessions:
         session._leave_to_parent()
     _inherited.extend(_sessions)
@@ -203,7 +206,7 @@ def _after_fork_in_child() -> None:
 _inherited: list[Session] = []  # keeps a parent's invitation alive until multiprocessing acts on it
 
 os.register_at_fork(
-    before=link.connecting.acquire,
-    after_in_parent=link.connecting.release,
+    before=client.connecting.acquire,
+    after_in_parent=client.connecting.release,
     after_in_child=_after_fork_in_child,
 )

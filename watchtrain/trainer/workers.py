@@ -11,9 +11,10 @@ from typing import Any
 from watchtrain.records.lifecycle import WorkersUseGpu
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Worker
-from watchtrain.trainer import courier, link
+from watchtrain.trainer import client, sender
 from watchtrain.trainer.leaks.schedule import WorkerLeakSearch
 from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
+from watchtrain.trainer.threads import start_thread
 
 _SAMPLES_PER_REPORT = 10
 # Workers that last one short epoch must be heard from before they end.
@@ -33,7 +34,7 @@ class Invitation:
 
     def extend(self) -> None:
         """Does nothing until the script has imported multiprocessing, as torch does."""
-        if "multiprocessing" in sys.modules and threading.current_thread() is threading.main_thread():
+        if "multiprocessing" in sys.modules and threading.get_ident() == threading.main_thread().ident:
             import multiprocessing.util  # noqa: F401
         util = sys.modules.get("multiprocessing.util")
         if util and self._config is None and hasattr(util, "register_after_fork"):
@@ -57,7 +58,7 @@ class Invitation:
         if self._path and _sampled_pid != os.getpid():
             _dismissed, _sampled_pid = threading.Event(), os.getpid()
             with contextlib.suppress(RuntimeError):  # no thread to be had
-                courier.start_thread(self._sample)
+                start_thread(self._sample)
 
     def _sample(self) -> None:
         """Gives up quietly, since a warning from each worker would be noise."""
@@ -65,13 +66,11 @@ class Invitation:
         leaks = WorkerLeakSearch(self._rank, thread)
         with contextlib.suppress(Exception), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(self._path)
-            connection.sendall(encode(Worker(self._rank, os.getpid())), link.NO_SIGPIPE)
-            for answer in link.read_answers(connection.recv(256))[0]:
-                link.allow_tracing(answer.pid)
+            connection.sendall(encode(Worker(self._rank, os.getpid())), client.NO_SIGPIPE)
             for count in range(1, sys.maxsize):
                 if _dismissed.is_set():
                     return
-                time.sleep(courier.jittered(courier.SAMPLE_SECONDS, count))
+                time.sleep(sender.jittered(sender.SAMPLE_SECONDS, count))
                 wait_for_a_fair_moment(count)
                 sampler.sample(thread, "", False)
                 if count in _EARLY_REPORTS or not count % _SAMPLES_PER_REPORT:
@@ -79,7 +78,7 @@ class Invitation:
                     if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
                         news += encode(WorkersUseGpu(self._rank))
                     news += b"".join(map(encode, leaks.look()))
-                    connection.sendall(news, link.NO_SIGPIPE)
+                    connection.sendall(news, client.NO_SIGPIPE)
 
 
 def stop_sampling() -> None:

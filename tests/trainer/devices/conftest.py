@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.fake_cuda import FakeCuda
 from tests.support.streams import FakeHost
+from watchtrain.collector.ring_reader import RingReader
 from watchtrain.trainer import faults
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.outbox import Outbox
@@ -17,7 +18,9 @@ def cuda(monkeypatch):
 
 @pytest.fixture
 def outbox():
-    return Outbox(0)
+    outbox = Outbox(0)
+    yield outbox
+    outbox.ring.close()
 
 
 @pytest.fixture
@@ -29,11 +32,13 @@ def devices(outbox):
 def recorded(outbox):
     """Gives the rank as a reader would see it by now."""
     host = FakeHost()
+    reader = RingReader(outbox.ring.descriptor)
 
     def rank():
         outbox.close_tallies()
-        batch = outbox.drain()
-        host.run.feed(host.stream, batch.records + batch.rows)
+        reader.end = outbox.ring.position
+        while reader.has_unread:
+            host.run.feed(host.stream, reader.read())
         return host.run.lead
 
     return rank

@@ -19,7 +19,7 @@ def test_nothing_is_read_before_the_script_starts_cuda(cuda, devices):
 def test_only_cards_in_use_are_recorded_about_once_a_second(cuda, devices, recorded):
     cuda.tensor(0.0, card=1)
     for tenth in range(100):
-        devices.poll(tenth / 10)
+        devices.poll(1 + tenth / 10)
     rank = recorded()
     assert rank.facts(CudaDevice) == [CudaDevice(0, "GPU-0001", 40 * GIB, 0.5)]
     assert {card: len(table) for card, table in rank.tables(tables.ALLOCATOR).items()} == {"GPU-0001": 10}

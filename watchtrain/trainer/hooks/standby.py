@@ -15,6 +15,7 @@ from typing import Any
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.patches import Function, Patches
 from watchtrain.trainer.options import is_set
+from watchtrain.trainer.threads import is_our_thread, start_thread
 
 # Set by `watchtrain run`: the process id that the command has, and the run's name and length.
 COMMAND_VARIABLE = "WATCHTRAIN_RUN_PID"
@@ -111,7 +112,7 @@ def _begin(*, crashed: bool = False) -> bool:
 
         with starting:
             session = watch.begin(auto=True) if _tripwires else None
-        if session and threading.current_thread().name == "watchtrain":
+        if session and is_our_thread():
             session.recorder.thread = threading.main_thread().ident or 0
         if session and crashed:
             session.end(sys.last_value, exiting=True)
@@ -143,8 +144,6 @@ def _has_children() -> bool:
 
 
 def _start_timer() -> None:
-    from watchtrain.trainer.courier import start_thread
-
     start_thread(_wait_for_hang)
 
 

@@ -1,14 +1,15 @@
-"""The one background thread in the trainer: it samples the stack and sends what has gathered."""
+"""The one background thread in the trainer: it samples the stack and calls the collector to read."""
 
-import signal
 import threading
 import time
 from collections.abc import Callable
 
+from watchtrain.records.wire import Leaving
+from watchtrain.trainer.client import CollectorClient
 from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.link import Link
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
+from watchtrain.trainer.threads import forget_dummy_thread, start_thread
 
 # With the wait for a fair moment, ten a second. Each waking finds the caches cold, and costs far more
 # than the work it does, so samples and sends share them.
@@ -23,43 +24,36 @@ def jittered(seconds: float, count: int) -> float:
     return seconds * (0.8 + 0.4 * (count * _GOLDEN_RATIO % 1))
 
 
-def start_thread(target: Callable[[], None]) -> threading.Thread:
-    """A daemon thread that takes no signals, so that each still interrupts the script's own calls."""
-    thread = threading.Thread(target=target, name="watchtrain", daemon=True)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return thread
-
-
-class Courier:
-    def __init__(self, recorder: Recorder, link: Link) -> None:
+class Sender:
+    def __init__(self, recorder: Recorder, client: CollectorClient) -> None:
         # Called once a second on this thread, and once at the end. One that raises is dropped.
         self.chores: list[Callable[[], None]] = []
-        self._recorder, self._link = recorder, link
+        self._recorder = recorder
+        self._client = client
         self._sampler = Sampler(worker=False)
         self._stop = threading.Lock()  # released to stop; a fraction of an Event's cost to wait on
         self._stop.acquire()
-        self._last_words = b""
+        self._leaving = Leaving(exiting=False)
         self._deadline = 0.0
-        self._thread = start_thread(self._run)
+        self._ended = start_thread(self._run)
 
-    def stop(self, last_words: bytes, seconds: float) -> None:
-        """Send the rest, and give the collector that long to store it."""
-        self._last_words, self._deadline = last_words, time.monotonic() + seconds
+    def stop(self, leaving: Leaving, seconds: float) -> None:
+        """Give the collector that long to store the rest."""
+        self._leaving = leaving
+        self._deadline = time.monotonic() + seconds
         self._stop.release()
 
     def join(self, seconds: float) -> None:
-        self._thread.join(min(max(self._deadline - time.monotonic(), 0.0), seconds) + _HANG_UP_SECONDS)
+        self._ended.wait(min(max(self._deadline - time.monotonic(), 0.0), seconds) + _HANG_UP_SECONDS)
 
     @property
     def is_running(self) -> bool:
-        return self._thread.is_alive()
+        return not self._ended.is_set()
 
     def _run(self) -> None:
-        recorder, count, report_due = self._recorder, 0, time.monotonic() + _REPORT_SECONDS / 2
+        recorder = self._recorder
+        count = 0
+        report_due = time.monotonic() + _REPORT_SECONDS / 2
         while not self._stop.acquire(timeout=jittered(SAMPLE_SECONDS, count)):
             count += 1
             try:
@@ -72,15 +66,15 @@ class Courier:
                 if time.monotonic() > report_due:
                     report_due = time.monotonic() + _REPORT_SECONDS
                     self._report()
-                self._link.collect()
-                self._link.pump()
+                self._client.exchange()
             except Exception as error:
                 warn_of_fault(error)
+            forget_dummy_thread()
         try:
             self._deliver_the_rest()
         except Exception as error:
             warn_of_fault(error)
-        self._link.hang_up()
+        self._client.close()
 
     def _report(self) -> None:
         for chore in self.chores[:]:
@@ -93,8 +87,9 @@ class Courier:
         self._recorder.outbox.post(self._sampler.report(self._recorder.thread))
 
     def _deliver_the_rest(self) -> None:
+        self._recorder.outbox.ring.open_reserve()
         self._report()
-        self._link.collect(self._last_words)
-        self._link.wake_collector()
-        while not self._link.is_settled and time.monotonic() < self._deadline:
-            self._link.pump(0.02)
+        self._recorder.outbox.post(self._leaving)
+        self._client.wake_collector()
+        while not self._client.is_settled and time.monotonic() < self._deadline:
+            self._client.exchange(0.02)
