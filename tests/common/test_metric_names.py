@@ -22,11 +22,6 @@ def test_learning_rates():
     assert list(filter(metric_names.is_learning_rate, metrics)) == metrics[:4]
 
 
-def test_signs_of_a_gan_or_of_reinforcement_learning():
-    metrics = ["D_A", "loss_G", "rollout/ep_rew_mean", "critic_loss", "eval_g0_loss", "d_model", "loss"]
-    assert list(filter(metric_names.suggests_moving_target, metrics)) == metrics[:4]
-
-
 def test_validation_and_test_metrics_are_held_out():
     metrics = ["val_acc", "Loss/test", "evalBleu", "train_loss", "value_loss", "interval", "device"]
     assert list(filter(metric_names.is_held_out, metrics)) == metrics[:3]

@@ -1,4 +1,7 @@
-"""What metric names mean, in the spellings that people use."""
+"""What metric names mean, in the spellings that people use.
+
+A name says which curve is the loss or the learning rate. Whether anything is wrong is decided from the curve.
+"""
 
 import functools
 import re
@@ -23,11 +26,6 @@ _NOT_LOSSES = {
     *("best", "min", "max", "std", "var", "time", "count"),
 }
 _SCORES = {"acc", "accuracy", "acc1", "top1", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu"}
-_MOVING_TARGETS = {
-    *("gan", "adv", "adversarial", "disc", "discriminator", "generator", "dloss", "gloss", "fake"),
-    *("reward", "rewards", "rew", "return", "returns", "episode", "episodes", "episodic"),
-    *("rollout", "epsilon", "policy", "actor", "critic", "td", "q"),
-}
 
 
 class Meaning(NamedTuple):
@@ -76,17 +74,15 @@ def is_validation_score(name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=16_384)
-def suggests_moving_target(name: str) -> bool:
-    """Whether the name belongs to a GAN or to reinforcement learning, whose losses need not fall."""
-    words = set(meaning(name).words)
-    player = not words.isdisjoint(("d", "g", "gen")) and (is_loss(name) or len(name) <= 4)
-    return player or not words.isdisjoint(_MOVING_TARGETS)
-
-
-@functools.lru_cache(maxsize=16_384)
-def matters_to_rules(name: str) -> bool:
-    tests = is_loss, is_learning_rate, is_gradient_norm, is_validation_score, suggests_moving_target
-    return any(test(name) for test in tests)
+def role(name: str) -> str | None:
+    """What the rules read the metric as, or None if they have no use for it."""
+    if is_loss(name):
+        return f"{meaning(name).split or 'train'} {'loss' if is_whole_loss(name) else 'part of a loss'}"
+    if is_learning_rate(name):
+        return "learning rate"
+    if is_gradient_norm(name):
+        return "gradient norm"
+    return "validation score" if is_validation_score(name) else None
 
 
 def training_losses(names: Iterable[str]) -> list[str]:

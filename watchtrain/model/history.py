@@ -1,11 +1,12 @@
 """One rank's steps and the metrics attached to them."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.common.metric_names import matters_to_rules
+from watchtrain.common import metric_names
 from watchtrain.model.table import Table, in_time_order, with_room
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats, Rows
@@ -14,7 +15,8 @@ from watchtrain.records.decoder import Floats, Rows
 # summed times, and the longest one.
 PACE_COLUMNS = ("time", "step", "steps", "step_seconds", "wait_seconds", "longest_seconds")
 _SPARSE_COLUMNS = ("time", "step", "value")
-_MAX_BOUNDED_METRICS = 64
+# Each role has its own allowance, so that a gradient norm for every layer cannot crowd out the loss.
+_MAX_METRICS_OF_A_ROLE = 16
 
 
 class Curve(NamedTuple):
@@ -84,6 +86,7 @@ class History:
         self.non_finite: dict[str, NonFinite] = {}
         self.rewinds: list[tuple[float, int]] = []  # the time and number of each step that went backward
         self._series: dict[str, _Series] = {}
+        self._role_counts: Counter[str | None] = Counter()
 
     @property
     def metrics(self) -> list[str]:
@@ -141,9 +144,12 @@ class History:
                 table.thin()
 
     def _admits(self, name: str) -> bool:
-        if self.steps.keep:
-            return len(self._series) < _MAX_BOUNDED_METRICS and matters_to_rules(name)
-        return len(self._series) < tables.MAX_METRICS
+        if not self.steps.keep:
+            return len(self._series) < tables.MAX_METRICS
+        role = metric_names.role(name)
+        # While there is no loss, any metric may be the loss under another name.
+        is_read = role is not None or not self._role_counts["train loss"]
+        return is_read and self._role_counts[role] < _MAX_METRICS_OF_A_ROLE
 
     def _add_steps(self, cores: list[Floats]) -> None:
         data = in_time_order(cores[0] if len(cores) == 1 else np.concatenate(cores, axis=1))
@@ -187,6 +193,7 @@ class History:
     def _add_values(self, name: str, sources: list[tuple[Rows, int]]) -> None:
         if name not in self._series:
             self._series[name] = _Series(self.steps)
+            self._role_counts[metric_names.role(name)] += 1
         block, index = sources[0]
         if len(sources) == 1:
             self._series[name].extend(block.data[0], block.data[1], block.data[index])

@@ -86,6 +86,23 @@ def named_adversaries(random):
     return ({"d_loss": noisy(random, np.full(count, 1.38), 0.02), "g_loss": np.linspace(0.7, 9, count)},)
 
 
+def wasserstein(random):
+    count = length(random)
+    critic = -np.geomspace(0.01, 5, count) + random.normal(0, 0.1, count)
+    return ({"g_loss": noisy(random, np.geomspace(0.01, 80, count), 0.05), "d_loss": critic},)
+
+
+def actor_and_critic(random):
+    count = length(random)
+    critic = noisy(random, np.geomspace(0.05, 60, count), 0.1)
+    return ({"critic_loss": critic, "actor_loss": -np.linspace(0, 300, count)},)
+
+
+def policy_beside_a_reference(random):
+    count = length(random)
+    return ({"loss": noisy(random, 0.05 * np.linspace(0, 1, count) ** 2, 0.1)},)
+
+
 def policy_gradient(random):
     count = length(random)
     return ({"loss": wandering(random, count, int(random.integers(1, 300))) + random.normal(size=count)},)
@@ -121,6 +138,9 @@ HEALTHY = (
     negative,
     adversarial,
     named_adversaries,
+    wasserstein,
+    actor_and_critic,
+    policy_beside_a_reference,
     policy_gradient,
     value_function,
     noisy_validation,

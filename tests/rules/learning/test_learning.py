@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.rules.learning import shapes
 from tests.rules.learning.replay import alarms, new_host, replay
 from watchtrain.records.findings import Finding
-from watchtrain.records.observations import Loader, Objectives
+from watchtrain.records.observations import Loader, Objectives, OptimizerBuilt
+from watchtrain.records.stacks import Frame
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN, INF = math.nan, math.inf
@@ -36,7 +37,22 @@ def test_no_values_break_a_rule(rows):
     assert all(0 <= finding.step <= len(rows) for finding in host.fired)
 
 
+@pytest.mark.parametrize("shape", shapes.SICK, ids=lambda shape: shape.__name__)
+def test_no_other_metric_silences_a_rule(shape):
+    metrics, *validation = shape(np.random.default_rng(0))
+    names = ["grad_norm/q_proj", "adam_epsilon", "rewards/chosen", "policy_loss", "episode", "D"]
+    names += [f"grad_norm/layer{number}" for number in range(70)]
+    others = dict.fromkeys(names, np.full(len(metrics["loss"]), 0.5))
+    assert alarms(replay(others | metrics, *validation, looks=3)) == {shapes.SICK[shape]}
+
+
 class TestNonFinite:
+    def test_without_a_loss_any_metric_that_turns_nan_for_good_counts(self):
+        metrics = {"best": [INF] * 100, "precision": [1, NAN] * 50}
+        assert not replay(metrics).fired
+        host = replay(metrics | {"mse": np.r_[healthy(50), [NAN] * 50]})
+        assert host.firing["non-finite"].message == "mse became NaN at step 51"
+
     def test_names_the_first_bad_step_and_rank_and_clears(self):
         host = new_host(ranks=(0, 1))
         host.steps(100, loss=healthy(100))
@@ -99,6 +115,13 @@ class TestNonFinite:
 
 
 class TestDivergence:
+    def test_losses_without_a_total_count_if_all_rise_or_one_rises_far(self):
+        risen = np.r_[healthy(700), 2.3 * noise(300)]
+        assert alarms(replay({"policy_loss": risen, "cls_loss": risen})) == {"divergence"}
+        assert not replay({"box_loss": risen, "cls_loss": healthy(1000)}).fired
+        far = np.r_[healthy(700), 400 * noise(300)]
+        assert alarms(replay({"box_loss": far, "cls_loss": healthy(1000)})) == {"divergence"}
+
     def test_gives_the_onset_and_clears_on_recovery(self):
         host = replay({"loss": np.r_[healthy(700), 2.3 * noise(300)]})
         assert host.firing["divergence"].step == 701
@@ -136,8 +159,27 @@ class TestNotLearning:
         host.judge()
         assert [finding.active for finding in host.fired][-1:] == [False]
 
-    def test_a_stand_in_loss_and_a_resumed_run_are_no_alarm(self):
-        assert not replay({"loss": np.full(3000, 0.5)}).fired
+    @pytest.mark.parametrize("value", [0.5, 0.51234])
+    def test_a_constant_loss_is_not_learning_whatever_its_digits(self, value):
+        assert alarms(replay({"loss": np.full(3000, value)})) == {"not-learning"}
+
+    @pytest.mark.parametrize("factor", [0.1, 0.5])
+    def test_a_rate_that_decays_to_nothing_names_the_optimizers_line(self, factor):
+        host = new_host()
+        line = Frame("/src/train.py", 12, "main", True)
+        host.add(OptimizerBuilt(0, "SGD", line))
+        host.add(Loader(0, "train", "training", 5000, 32, 0, False, False, None, "Data"))
+        rate = 1e-3 * factor ** (np.arange(500) // 7)
+        finding = replay({"loss": noise(500, 0.3), "lr": rate}, host=host).firing["not-learning"]
+        assert (finding.where, finding.step) == (line, (rate > 1e-12).sum() + 1)
+
+    @pytest.mark.parametrize("epoch", [256, 6000])
+    def test_a_schedule_by_epoch_may_rest_at_zero_for_one_epoch_but_not_two(self, epoch):
+        for resting, expected in ((1, set()), (2, {"not-learning"})):
+            rate = np.repeat([1, 0.7, 0.2] + [0] * resting, epoch)
+            assert alarms(replay({"loss": healthy(len(rate)) + 0.5, "lr": rate})) == expected
+
+    def test_a_resumed_run_is_no_alarm(self):
         host = new_host()
         host.step = 50_000
         assert not replay({"loss": 0.4 * noise(3000)}, host=host).fired

@@ -4,10 +4,12 @@ from watchtrain.rules.learning.divergence import divergence
 from watchtrain.rules.learning.non_finite import non_finite
 from watchtrain.rules.learning.not_learning import not_learning
 from watchtrain.rules.learning.overfitting import overfitting
+from watchtrain.rules.learning.unnamed_loss import non_finite_metric
 from watchtrain.rules.rule import Rule
 
 RULES: tuple[Rule, ...] = (
     Rule("non-finite", non_finite, "run", clear_after_seconds=0.0, every_seconds=1.0),
+    Rule("non-finite", non_finite_metric, "run", clear_after_seconds=0.0),
     Rule("divergence", divergence, "run", clear_after_seconds=0.0),
     Rule("not-learning", not_learning, "run", clear_after_seconds=0.0),
     Rule("overfitting", overfitting, "run", clear_after_seconds=0.0),

@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 
 from watchtrain.common import metric_names
 from watchtrain.model.history import EMPTY_CURVE, Curve
+from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
 from watchtrain.records.observations import Loader, Objectives
-from watchtrain.rules.rule import Context
 
 # Squares and sums of such values stay finite.
 _LARGEST = 1e100
 _MAX_RANKS_SEARCHED = 8
 _MAX_CURVES_OF_A_KIND = 8
+# A smaller fall, as a share of the loss's level, is no progress.
+REAL_FALL = 0.01
 
 
 class Roles(NamedTuple):
@@ -27,15 +29,14 @@ class Roles(NamedTuple):
     validation: list[str]
     rates: list[str]
     scores: list[str]
-    moving_target: bool
 
 
 class Curves:
     """Finite values only, without the steps that a resume did again."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, ranks: list[Rank]) -> None:
         # A pipeline computes its loss on the last rank.
-        self._ranks = context.ranks[:_MAX_RANKS_SEARCHED] + context.ranks[_MAX_RANKS_SEARCHED:][-1:]
+        self._ranks = ranks[:_MAX_RANKS_SEARCHED] + ranks[_MAX_RANKS_SEARCHED:][-1:]
         self.roles = _roles(tuple({name: None for rank in self._ranks for name in rank.history.metrics}))
         self.loss_name = self.roles.training[0] if self.roles.training else ""
 
@@ -53,10 +54,32 @@ class Curves:
         return select(curve, np.diff(curve.values, prepend=np.nan) != 0)
 
     @property
-    def moving_target(self) -> bool:
-        """A GAN or reinforcement learning, where a loss that stays level or rises says nothing."""
+    def has_rival_optimizers(self) -> bool:
+        """The hooks saw several losses, each with its own optimizer."""
         objectives = self._ranks[0].fact(Objectives)
-        return self.roles.moving_target or bool(objectives and objectives.losses > 1)
+        return bool(objectives and objectives.losses > 1)
+
+    @property
+    def has_total(self) -> bool:
+        return metric_names.is_whole_loss(self.loss_name)
+
+    @functools.cached_property
+    def has_negative_loss(self) -> bool:
+        """No measure of error goes below zero, but a policy's loss and a Wasserstein critic's do."""
+        return any((self[name].values < 0).any() for name in self.roles.training)
+
+    @property
+    def moving_target(self) -> bool:
+        """Whether the losses may work against each other, as in a GAN or in reinforcement learning.
+
+        A loss that stays level or rises is normal there. Without the hooks, the sign is several losses
+        that nothing validates, and that either have no total or include a negative one.
+        """
+        if self.has_rival_optimizers:
+            return True
+        if self.roles.validation or len(self.roles.training) < 2:
+            return False
+        return not self.has_total or self.has_negative_loss
 
     @property
     def supervised(self) -> bool:
@@ -85,8 +108,7 @@ def _roles(metrics: tuple[str, ...]) -> Roles:
         list(filter(metric_names.is_learning_rate, metrics)),
         list(filter(metric_names.is_validation_score, metrics)),
     )
-    training, validation, rates, scores = (found[:_MAX_CURVES_OF_A_KIND] for found in kinds)
-    return Roles(training, validation, rates, scores, any(map(metric_names.suggests_moving_target, metrics)))
+    return Roles(*(found[:_MAX_CURVES_OF_A_KIND] for found in kinds))
 
 
 def select(curve: Curve, which: slice | NDArray[np.bool_]) -> Curve:
@@ -114,5 +136,14 @@ def scatter(values: Floats, lag: int = 1) -> float:
 def fall(values: Floats) -> tuple[float, float]:
     """How far the last third's mean lies below the first third's, and the standard error of that."""
     third = max(len(values) // 3, 1)
-    first, last = values[:third], values[-third:]
+    first = values[:third]
+    last = values[-third:]
     return float(first.mean() - last.mean()), math.sqrt((first.var() + last.var()) / third)
+
+
+def has_fallen(values: Floats) -> bool:
+    """By more than three standard errors, which takes two values in each third."""
+    if len(values) < 6:
+        return False
+    drop, error = fall(values)
+    return drop > max(3 * error, REAL_FALL * abs(float(values.mean())))

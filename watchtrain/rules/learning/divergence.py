@@ -12,9 +12,9 @@ from watchtrain.records.findings import Finding
 from watchtrain.rules.learning.curves import Curves, block_medians, median, scatter
 from watchtrain.rules.rule import Context
 
-_FEWEST_VALUES = 5
-_FEWEST_STEPS = 40  # in fewer, the noise between small batches can look like a rise
-_LARGEST_BLOCK = 16
+_MIN_VALUES = 5
+_MIN_STEPS = 40  # in fewer, the noise between small batches can look like a rise
+_MAX_BLOCK = 16
 # Spikes in long runs take longer to heal: the rise must last for a tenth of the run, within these steps.
 _LASTING_STEPS = 60, 500
 # A return to an earlier level may be a GAN's swing, which needs longer to turn.
@@ -25,9 +25,16 @@ _NEARLY_ALL = 0.9
 # How many times its starting level a loss that never fell must reach, as multiples of the threshold.
 _UNEXPLAINED_FACTOR = 5.0
 _NOISY_FACTOR = 500.0
-_MOVING_TARGET_FACTOR = 5e5
+# A generator's cross-entropy grows some tenfold as its discriminator gets ahead; this stays well above that.
+_RIVAL_FACTOR = 25.0
+# Where the loss has no natural scale, only a numerical blow-up counts.
+_UNSCALED_FACTOR = 5e5
+# A policy's loss against a reference model begins at zero, to float32's precision, and creeps up from there.
+_ZERO_LOSS = 1e-6
+_NEAR_ZERO_LOSS = 0.01
 # Noise as a share of the level.
-_SMOOTH, _NOISY = 0.05, 0.3
+_SMOOTH = 0.05
+_NOISY = 0.3
 
 
 class _Levels(NamedTuple):
@@ -45,9 +52,9 @@ class _Levels(NamedTuple):
 
 
 def divergence(context: Context) -> Iterator[Finding]:
-    curves = Curves(context)
+    curves = Curves(context.ranks)
     loss = curves[curves.loss_name]
-    if len(loss.values) <= _FEWEST_VALUES or _is_accumulated(loss):
+    if len(loss.values) <= _MIN_VALUES or _is_accumulated(loss):
         return
     levels = _levels(loss)
     now = median(loss.values[-max(levels.size, 3) :])
@@ -69,7 +76,7 @@ def divergence(context: Context) -> Iterator[Finding]:
 
 
 def _levels(loss: Curve) -> _Levels:
-    size = min(max(len(loss.values) // 10, 1), _LARGEST_BLOCK)
+    size = min(max(len(loss.values) // 10, 1), _MAX_BLOCK)
     values = block_medians(loss.values, size)
     start = median(loss.values[:size])
     # A rate that is far too high ruins the loss within the first block: then its very first value
@@ -82,19 +89,24 @@ def _levels(loss: Curve) -> _Levels:
 
 def _limit(context: Context, curves: Curves, loss: Curve, levels: _Levels) -> float | None:
     """The level above which the loss counts as diverged."""
-    ratio, start, best = context.thresholds.divergence_ratio, levels.start, levels.best
+    ratio = context.thresholds.divergence_ratio
+    start = levels.start
+    best = levels.best
     early = np.abs(loss.values[: 4 * levels.size])
     scale = max(abs(start), abs(best)) if best > 0 else max(abs(best), float(early.mean()))
     if not scale:
         return None
-    if curves.moving_target:
-        return scale * ratio * _MOVING_TARGET_FACTOR
+    if _has_no_scale(curves, loss, levels):
+        return scale * ratio * _UNSCALED_FACTOR
+    has_rivals = curves.moving_target and not _all_have_risen(curves, ratio)
     if best < 0:
-        return scale * ratio * _UNEXPLAINED_FACTOR
+        return scale * ratio * (_RIVAL_FACTOR if has_rivals else _UNEXPLAINED_FACTOR)
     recent = loss.values[-200:]
     noise = scatter(recent) / (abs(median(recent)) or scale)
     if noise > _NOISY and not curves.supervised:
         return scale * ratio * _NOISY_FACTOR  # a value function's loss grows with the returns
+    if has_rivals:
+        return scale * ratio * _RIVAL_FACTOR
     trusted = curves.supervised or noise < _SMOOTH
     if start - best < max(
         (0.2 if trusted else 0.6) * start, 3 * scatter(levels.values[: levels.best_index + 8])
@@ -104,6 +116,20 @@ def _limit(context: Context, curves: Curves, loss: Curve, levels: _Levels) -> fl
     if _rate_rose(curves, levels):
         return all_lost
     return min(max(best * ratio, best + _LOST_SHARE * (start - best)), all_lost)
+
+
+def _has_no_scale(curves: Curves, loss: Curve, levels: _Levels) -> bool:
+    """Whether the loss's first values say nothing about the level that it should keep."""
+    if curves.has_rival_optimizers or (abs(loss.values[0]) < _ZERO_LOSS and levels.start < _NEAR_ZERO_LOSS):
+        return True
+    return curves.moving_target and not curves.has_total and curves.has_negative_loss
+
+
+def _all_have_risen(curves: Curves, ratio: float) -> bool:
+    """Rivals gain at each other's cost. Losses that all rise together have a common cause."""
+    losses = [curves[name] for name in curves.roles.training]
+    judged = [_levels(loss) for loss in losses if len(loss.values) > _MIN_VALUES]
+    return all(levels.values[-1] > ratio * levels.best > 0 for levels in judged)
 
 
 def _rate_rose(curves: Curves, levels: _Levels) -> bool:
@@ -142,10 +168,10 @@ def _is_accumulated(loss: Curve) -> bool:
 
 
 def _stays(context: Context, curves: Curves, loss: Curve, levels: _Levels, limit: float) -> bool:
-    if loss.steps[-1] - loss.steps[0] < _FEWEST_STEPS and not curves.is_by_epoch(loss):
+    if loss.steps[-1] - loss.steps[0] < _MIN_STEPS and not curves.is_by_epoch(loss):
         return False
     since = loss.steps[-1] - _lasting_steps(context, curves, loss, levels)
-    count = max(len(loss.steps) - int(loss.steps.searchsorted(since)), _FEWEST_VALUES)
+    count = max(len(loss.steps) - int(loss.steps.searchsorted(since)), _MIN_VALUES)
     quarters = block_medians(loss.values[-count:], max(count // 4, 1))
     above = levels.values > limit
     if (

@@ -14,7 +14,8 @@ from watchtrain.records.findings import Finding
 from watchtrain.rules.learning.curves import Curves, block_medians, median, scatter
 from watchtrain.rules.rule import Context
 
-_FEWEST_RECENT_PASSES = 3
+_MIN_RECENT_PASSES = 3
+MIN_PASSES = _MIN_RECENT_PASSES + 2  # of an ended run; a live one needs two more
 _NOISE_DEVIATIONS = 4.0
 # Near zero, a large ratio is a small loss: the rise must also undo this share of the fall before it.
 _LOST_SHARE = 0.03
@@ -29,7 +30,7 @@ class _Rise(NamedTuple):
 
 
 def overfitting(context: Context) -> Iterator[Finding]:
-    curves = Curves(context)
+    curves = Curves(context.ranks)
     if curves.moving_target or not curves.roles.validation:
         return
     # The total speaks for its parts. Without one, at least half of the validation sets must agree.
@@ -77,14 +78,14 @@ def _rise(name: str, curve: Curve, share: float, ease: float, ended: bool) -> _R
     # A pass before the first step measures the initial weights.
     first = int(curve.steps.searchsorted(0, "right"))
     steps, values = curve.steps[first:], curve.values[first:]
-    recent = max(len(values) // 5, _FEWEST_RECENT_PASSES)
+    recent = max(len(values) // 5, _MIN_RECENT_PASSES)
     if len(values) < recent + (2 if ended else 4):
         return None
     size = max(len(values) // 12, 1)
     levels = block_medians(values, size)
     best = float(levels.min())
     floor = float(np.sort(values[-recent:])[recent // 4])
-    rise = min(floor, median(values[-max(size, _FEWEST_RECENT_PASSES) :])) - best
+    rise = min(floor, median(values[-max(size, _MIN_RECENT_PASSES) :])) - best
     if rise <= ease * max(share * abs(best), _LOST_SHARE * (levels[0] - best)):
         return None
     # Noise between neighbours, and the slower wandering of the weights. The first fall is neither.
@@ -98,7 +99,7 @@ def _rise(name: str, curve: Curve, share: float, ease: float, ended: bool) -> _R
     if ease == 1 and _came_back_before(levels, best + rise):
         return None
     lowest = int(values.argmin())
-    return _Rise(name, int(steps[lowest]), float(values[lowest]), median(values[-_FEWEST_RECENT_PASSES:]))
+    return _Rise(name, int(steps[lowest]), float(values[lowest]), median(values[-_MIN_RECENT_PASSES:]))
 
 
 def _came_back_before(levels: Floats, now: float) -> bool:
@@ -128,8 +129,8 @@ def _improving_score(curves: Curves, best_step: int) -> str | None:
     for name in curves.roles.scores:
         steps, _, values = curves[name]
         at = int(steps.searchsorted(best_step, "right"))
-        if not 0 < at <= len(values) - _FEWEST_RECENT_PASSES:
+        if not 0 < at <= len(values) - _MIN_RECENT_PASSES:
             return None
-        if median(values[-_FEWEST_RECENT_PASSES:]) <= 1.01 * values[:at].max():
+        if median(values[-_MIN_RECENT_PASSES:]) <= 1.01 * values[:at].max():
             return None
     return next(iter(curves.roles.scores), None)

@@ -20,6 +20,7 @@ _LONGEST_STEP_SECONDS = 1e6
 # Beside a wait, these name the time of a step and not a clock: detectron2, OpenMMLab, timm.
 _STEP_TIMES = ("time", "batch_time", "iter_time", "step_time", "train/time", "train/batch_time")
 _WAITS = ("wait_seconds", "data_time", "train/data_time")
+_MIN_RISES_FOR_A_FALL = 5  # a clock goes back only at a resume
 _GAPS_REMEMBERED = 1000
 _FEWEST_ROWS_FOR_A_LAYOUT = 64
 
@@ -32,6 +33,9 @@ class Timeline:
         self.longest_gap_seconds = 0.0  # between recent entries, as far as the log tells
         self._known = Table(("step", "at"))  # the steps since the latest restart, with their times
         self._batches = 0
+        self._last_time_value = math.nan
+        self._time_rises = 0
+        self._time_falls = 0
 
     def rows(self, entries: Entries, by_epoch: bool) -> list[Rows]:
         """There must be a metric."""
@@ -58,9 +62,20 @@ class Timeline:
         return list(self._blocks(entries, core[:, core[0].argsort(kind="stable")], times, steps))
 
     def _elapsed_clock(self, entries: Entries) -> Floats:
-        """Ultralytics and wandb log the seconds since training began."""
-        elapsed = entries.dense("time" if "lr/pg0" in entries.metrics else "_runtime")
+        """Some tools log the seconds since training began."""
+        elapsed = entries.dense("time" if self._time_counts_up(entries) else "_runtime")
         return np.where((elapsed >= 0) & (elapsed < 1e9), self.start + elapsed, np.nan)
+
+    def _time_counts_up(self, entries: Entries) -> bool:
+        """Whether a metric named `time` is a clock. A duration goes down about as often as up."""
+        if "time" not in entries.metrics or not entries.metrics.keys().isdisjoint(_WAITS):
+            return False
+        values = entries.metrics["time"].values
+        changes = np.diff(values, prepend=self._last_time_value)
+        self._last_time_value = float(values[-1])
+        self._time_rises += int((changes > 0).sum())
+        self._time_falls += int((changes <= 0).sum())
+        return self._time_rises >= _MIN_RISES_FOR_A_FALL * self._time_falls
 
     def _new_steps(self, steps: Floats, clock: Floats, costs: Floats) -> Floats:
         """The step rows for the numbers not seen before, which it adds to those known."""
