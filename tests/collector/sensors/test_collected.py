@@ -59,6 +59,25 @@ def test_a_broken_driver_stops_neither_the_host_readings_nor_the_exit(lab, drive
     until(lambda: not lab.collectors())
 
 
+@pytest.mark.parametrize(
+    ("module", "reason"),
+    [
+        ("raise ModuleNotFoundError(name='pynvml')", "nvidia-ml-py is not installed"),
+        ("print 'for Python 2'", "The pynvml module does not work (SyntaxError"),
+        ("import warnings; warnings.warn('deprecated', FutureWarning)", "has no attribute 'nvmlInit'"),
+    ],
+    ids=["missing", "fails", "warns and is empty"],
+)
+def test_a_bad_pynvml_costs_only_the_gpu_readings(lab, module, reason):
+    shadow = lab.write(module, "shadow/pynvml.py").parent
+    trainer = lab.start(STEPPING, env={"PYTHONPATH": str(shadow)})
+    host = host_of(lab, lambda host: host.fact(GpuTrouble) and len(host.table(tables.HOST)))
+    assert reason in host.fact(GpuTrouble).reason
+    errors = trainer.communicate("\n")[1]
+    assert all(line.startswith("watchtrain: ") for line in errors.splitlines())
+    assert lab.report()["run"]["state"] == "finished"
+
+
 @pytest.fixture
 def limited_group(lab):
     """A new memory cgroup below this process's own, of 600 MiB and no swap."""

@@ -3,13 +3,14 @@ import os
 import time
 
 import psutil
+import pynvml
 import pytest
 
 from tests.support.fake_nvml import GIB, GPU_LOST, UNKNOWN_BYTES
 from tests.support.processes import until
 from watchtrain.collector import sensors
-from watchtrain.collector.sensors.gpus import Gpus, visible_cards
-from watchtrain.collector.sensors.nvml import find_cards
+from watchtrain.collector.sensors.gpus import Gpus
+from watchtrain.collector.sensors.nvml import find_devices, visible_devices
 from watchtrain.records import tables
 from watchtrain.records.decoder import Rows
 from watchtrain.records.hardware import CudaDevice, Gpu, GpuTrouble, GpuUser
@@ -139,6 +140,19 @@ def test_why_there_are_no_readings_is_told(driver, error, words):
     assert (look.rows, words in look.trouble, look.gpus.has_work) == ({}, True, False)
 
 
+def test_an_old_binding_gives_what_it_has(driver, monkeypatch):
+    """As pynvml 11.4 does, it answers in bytes, and lacks the newer names and arguments."""
+    memory_info = pynvml.nvmlDeviceGetMemoryInfo
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda handle: memory_info(handle))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", lambda handle: b"GPU-a")
+    for name in ("NVMLLibraryMismatchError", "nvmlMemory_v2", "nvmlDeviceGetCurrentClocksEventReasons"):
+        monkeypatch.delattr(pynvml, name, raising=False)
+    driver.add_card("GPU-a")
+    look = Look("GPU-a")
+    row = look.rows["GPU-a"]
+    assert (look.used, row["memory_bytes"], row["throttle_reasons"]) == (["GPU-a"], 11 * GIB, 4)
+
+
 def test_hidden_gpus_are_not_read(driver, monkeypatch):
     driver.add_card("GPU-a")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -161,7 +175,7 @@ def test_visible_cards_follow_cudas_rules(driver, setting, order, last_model, vi
     driver.add_card("GPU-aaa")
     driver.add_card("GPU-bbb")
     driver.add_card("GPU-ccc", name=last_model)
-    cards = visible_cards(find_cards(), {"CUDA_VISIBLE_DEVICES": setting, "CUDA_DEVICE_ORDER": order})
+    cards = visible_devices(find_devices(), {"CUDA_VISIBLE_DEVICES": setting, "CUDA_DEVICE_ORDER": order})
     assert "".join(card.uuid[-1] for card in cards) == visible
 
 

@@ -14,7 +14,7 @@ from watchtrain.records.hardware import HOST_COLUMNS, PROCESS_COLUMNS, CudaDevic
 from watchtrain.records.lifecycle import Notice
 from watchtrain.records.registry import Record
 
-# Starting NVML takes seconds on a node whose cards are asleep.
+# Starting NVML takes seconds on a node whose GPUs are asleep.
 _DRIVER_PATIENCE_SECONDS = 10.0
 
 Post = Callable[[Iterable[Record]], None]
@@ -24,7 +24,9 @@ class _Reader:
     """Takes one reading for each request. Requests made while it is busy count as one."""
 
     def __init__(self, subject: str, read: Callable[[], list[Record]], post: Post) -> None:
-        self._subject, self._read, self._post = subject, read, post
+        self._subject = subject
+        self._read = read
+        self._post = post
         self._requested = threading.Event()
         self._began: float | None = None
         in_background(self._serve)
@@ -52,17 +54,21 @@ class _Reader:
 class Sensors:
     def __init__(self, post: Post, now: Callable[[], float]) -> None:
         """`post` takes records and rows from any thread; `now` is the collector's clock."""
-        self._post, self._now = post, now
+        self._post = post
+        self._now = now
         self._trainers: dict[int, int] = {}
         self._family: set[int] = set()
         self._devices: list[CudaDevice] = []
-        self._machine, self._processes, self._gpus = Machine(), Processes(), Gpus(now)
+        self._machine = Machine()
+        self._processes = Processes()
+        self._gpus = Gpus(now)
         self._host_reader = _Reader("host", self._read_host, post)
         self._gpu_reader = _Reader("GPUs", self._read_gpus, post)
 
     def follow(self, pids: dict[int, int], devices: list[CudaDevice]) -> None:
         """Called each second, and when a trainer joins, with the live trainers' process ids by rank."""
-        self._trainers, self._devices = pids, devices
+        self._trainers = pids
+        self._devices = devices
         self._host_reader.request()
         if self._gpu_reader.busy_seconds > _DRIVER_PATIENCE_SECONDS:
             self._post([GpuTrouble("The NVIDIA driver does not answer")])
@@ -81,7 +87,8 @@ class Sensors:
             return []
         own_bytes = sum(one.memory_bytes + one.worker_memory_bytes for one in readings.values())
         cores = sum(one.cpu_cores + one.worker_cpu_cores for one in readings.values())
-        host, now = self._machine.read(trainers.values(), own_bytes, cores), self._now()
+        host = self._machine.read(trainers.values(), own_bytes, cores)
+        now = self._now()
         return [
             one_row(tables.HOST, None, "", HOST_COLUMNS, (now, *host)),
             *(
