@@ -21,7 +21,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(autouse=True)
 def runs_folder(tmp_path, monkeypatch):
-    """No test sees the user's own runs."""
+    """No test sees the user's own runs, or leaves a pointer in their home."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     monkeypatch.setenv("WATCHTRAIN_DIR", str(tmp_path / "runs"))
     return tmp_path / "runs"
 

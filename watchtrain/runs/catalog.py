@@ -1,8 +1,9 @@
 """Lists this machine's runs, and finds one by what the user typed."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -11,13 +12,33 @@ from watchtrain.model.states import STATE_WITHOUT_ENDING, combined_state
 from watchtrain.records.findings import SEVERITIES
 from watchtrain.runs import liveness
 from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.remote.pointers import pointed_folders
 from watchtrain.runs.summary import StreamName, Summary, announcements, read_summary
 
 
-def local_runs(folders: Sequence[str] = ()) -> list[Summary]:
-    """Live runs first, then the newest; by default, those in this process's runs folder."""
-    found = (run for runs in folders or [paths.runs_folder()] for run in _runs_in(runs))
-    return sorted(filter(None, found), key=lambda run: (run.state != "running", -run.started))
+def local_runs(*, everywhere: bool = False) -> list[Summary]:
+    """Live runs first, then the newest.
+
+    They come from this process's runs folder and from those that jobs have left pointers to. Setting
+    WATCHTRAIN_DIR limits them to that folder, unless `everywhere`.
+    """
+    found = list(_runs_in(paths.runs_folder()))
+    if everywhere or not paths.chosen_runs_folder():
+        for folder in pointed_folders():
+            if folder != paths.runs_folder():
+                with contextlib.suppress(RunError):  # an old job's folder must not hide the others
+                    found += _runs_in(folder)
+    unique: dict[tuple[str, float], Summary] = {}  # a folder may be known by two paths
+    for run in sorted(filter(None, found), key=lambda run: (run.state != "running", -run.started)):
+        unique.setdefault((run.id, run.started), run)
+    return list(unique.values())
+
+
+def _searched() -> str:
+    own = paths.runs_folder()
+    if paths.chosen_runs_folder():
+        return f"{own} (WATCHTRAIN_DIR)"
+    return f"{own} or your jobs' own folders" if set(pointed_folders()) - {own} else own
 
 
 def _runs_in(runs: str) -> Iterator[Summary | None]:
@@ -32,7 +53,7 @@ def _runs_in(runs: str) -> Iterator[Summary | None]:
 def find_run(reference: str | None, runs: list[Summary]) -> Summary:
     """Of several that match, the first listed."""
     if not reference and not runs:
-        raise NoRunYet(f"there is no run in {paths.runs_folder()} yet")
+        raise NoRunYet(f"there is no run in {_searched()} yet")
     return matching_runs(reference, runs)[0] if reference else runs[0]
 
 
@@ -50,7 +71,7 @@ def matching_runs(reference: str, runs: list[Summary]) -> list[Summary]:
         ids = ", ".join(run.id for run in matches[:5])
         raise RunError(f"{reference!r} starts the ids of {len(matches)} runs ({ids}): give more of the id")
     if not matches:
-        raise NoRunYet(f"no run in {paths.runs_folder()} has the name, id or job id {reference!r}")
+        raise NoRunYet(f"no run in {_searched()} has the name, id or job id {reference!r}")
     return matches
 
 
@@ -101,8 +122,7 @@ def _short_forms(job: str) -> tuple[str, str]:
 def _own_folders(runs: str) -> list[str]:
     """Another user who can write to the runs folder cannot pass a run off as one of ours."""
     try:
-        entries = [entry for entry in os.scandir(runs) if entry.is_dir(follow_symlinks=False)]
-        return [entry.name for entry in entries if entry.stat(follow_symlinks=False).st_uid == os.geteuid()]
+        return [name for name in os.listdir(runs) if paths.is_own_folder(os.path.join(runs, name))]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:

@@ -173,6 +173,21 @@ def test_pointers_that_no_longer_work_are_passed_over(far, saved):
     assert [run.name for run in remote_runs("far")] == ["saved"]
 
 
+def test_an_ssh_that_does_not_know_remote_command_logs_in(far, saved):
+    """The real client meets an option that it has never heard of, as those before OpenSSH 7.6 do."""
+    wrapper = far.folder / "bin/ssh"
+    rename = 'for word; do shift; set -- "$@" "$(echo "$word" | sed s/RemoteCommand/FromTheFuture/)"; done'
+    wrapper.write_text(wrapper.read_text().replace("exec ", f"{rename}\nexec "))
+    config = far.folder / "config"
+    config.write_text(f"IgnoreUnknown UseKeychain\nUseKeychain yes\n{config.read_text()}")
+    assert [run.name for run in remote_runs("far")] == ["saved"]
+
+
+def test_a_login_that_sets_its_own_folder_still_finds_the_jobs(far, saved):
+    far.rc.write_text("export WATCHTRAIN_DIR=$HOME/other")
+    assert [run.name for run in remote_runs("far")] == ["saved"]
+
+
 def test_failures_name_their_cause(far):
     with pytest.raises(RunError, match=r"cannot reach closed: .*Connection refused"):
         remote_runs("closed")

@@ -19,7 +19,9 @@ from watchtrain.runs.remote.pointers import BOOTSTRAP, NOT_FOUND_STATUS
 # ssh pastes a host's name into the shell commands of the user's config, such as ProxyCommand.
 _HOST = re.compile(r"(\w[\w.+-]*@)*\w[\w.+-]*")
 # The user's config may ask for a terminal, a command or forwarded ports, for their own logins.
-_OPTIONS = ("-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none")
+# OpenSSH before 7.6 does not know RemoteCommand. Naming only that would override the user's own
+# IgnoreUnknown, and so reject the options that it lists.
+_OPTIONS = ("-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "IgnoreUnknown=*", "-o", "RemoteCommand=none")
 _UNATTENDED_SECONDS = 60.0
 _MAX_BANNER_BYTES = 2**20
 

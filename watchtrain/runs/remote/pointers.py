@@ -12,7 +12,8 @@ import zlib
 from watchtrain.common import paths
 
 _BELOW_HOME = ".local/state/watchtrain-pointers"
-_MAX_POINTERS = 64
+# Each task of a job array may have a runs folder of its own, and Slurm allows 1,000 tasks by default.
+_MAX_POINTERS = 1000
 NOT_FOUND_STATUS = 127
 
 # Fed to the far end's `sh`, since the login shell may be csh or fish. It is the same for every host and
@@ -53,29 +54,31 @@ def leave_pointer(runs: str) -> None:
         _prune()
 
 
-def runs_folders() -> list[str]:
-    """This shell's own, then those that jobs have used."""
-    return list(dict.fromkeys([paths.runs_folder(), *filter(os.path.isdir, _pointers().values())]))
+def pointed_folders() -> list[str]:
+    """The runs folders that jobs have used, and that this host can see."""
+    return list(filter(os.path.isdir, dict.fromkeys(map(_runs_folder_in, _pointers()))))
 
 
 def _folder() -> str:
     return os.path.expanduser(f"~/{_BELOW_HOME}")
 
 
-def _pointers() -> dict[str, str]:
-    """The runs folder that each file names."""
-    found = {}
-    for name in os.listdir(_folder()) if paths.is_private_folder(_folder()) else ():
-        path = os.path.join(_folder(), name)
-        with contextlib.suppress(OSError, IndexError), open(path, "rb") as file:
-            found[path] = os.fsdecode(file.read(2**16).split(b"\n")[3])
-    return found
+def _pointers() -> list[str]:
+    folder = _folder()
+    names = os.listdir(folder) if paths.is_private_folder(folder) else []
+    return [os.path.join(folder, name) for name in names]
+
+
+def _runs_folder_in(pointer: str) -> str:
+    with contextlib.suppress(OSError, IndexError), open(pointer, "rb") as file:
+        return os.fsdecode(file.read(2**16).split(b"\n")[3])
+    return ""
 
 
 def _prune() -> None:
-    """First those whose runs are gone, then the oldest."""
+    """First those whose runs are gone, then the oldest. A tenth go at once, so that this is rare."""
     pointers = _pointers()
-    for path in sorted(pointers, key=lambda path: (os.path.isdir(pointers[path]), os.path.getmtime(path)))[
-        :-_MAX_POINTERS
-    ]:
-        os.unlink(path)
+    if len(pointers) > _MAX_POINTERS:
+        pointers.sort(key=lambda path: (os.path.isdir(_runs_folder_in(path)), os.path.getmtime(path)))
+        for path in pointers[: len(pointers) - _MAX_POINTERS * 9 // 10]:
+            os.unlink(path)

@@ -14,7 +14,6 @@ from watchtrain.runs.catalog import find_run, local_runs
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.feed import Feed
 from watchtrain.runs.remote import protocol
-from watchtrain.runs.remote.pointers import runs_folders
 from watchtrain.runs.sources import open_feed
 
 _POLL_SECONDS = 0.04
@@ -29,7 +28,8 @@ class Server:
     """Each conversation has a thread, as any of them may hang on a file system."""
 
     def __init__(self, source: IO[bytes], out: IO[bytes]) -> None:
-        self._source, self._out = source, out
+        self._source = source
+        self._out = out
         self._sending = threading.Lock()
         self._errands: dict[int, queue.SimpleQueue[_Errand]] = {}  # by feed
 
@@ -78,12 +78,13 @@ class Server:
             self._send(beat)
 
     def _list(self, request: protocol.AskRuns) -> None:
-        self._send(protocol.Answer(request.number, runs=local_runs(runs_folders())))
+        self._send(protocol.Answer(request.number, runs=local_runs(everywhere=True)))
 
     def _follow(self, request: protocol.Open) -> None:
         from watchtrain.runs.folder import FolderFeed
 
-        number, reference = request.number, os.fsdecode(request.reference)
+        number = request.number
+        reference = os.fsdecode(request.reference)
         folder = _folder_of(reference)
         reference = folder or reference
         with contextlib.closing(FolderFeed(folder) if folder else open_feed(reference)) as feed:
@@ -119,10 +120,10 @@ class Server:
 
 
 def _folder_of(reference: str) -> str | None:
-    """Also looks in the runs folders that only jobs know of. None for what may be a path."""
+    """None for what may be a path. The near end cannot unset a WATCHTRAIN_DIR of the login's."""
     if os.sep in reference:
         return None
     try:
-        return find_run(reference, local_runs(runs_folders())).path
+        return find_run(reference, local_runs(everywhere=True)).path
     except NoRunYet:
         return None
