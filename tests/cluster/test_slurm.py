@@ -1,12 +1,15 @@
 """Jobs under a real Slurm. All are submitted at once, since they mostly wait."""
 
 import json
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support import slurm as support
 from tests.support.processes import Lab, until
+from watchtrain.rules.time_limit import seconds_left
+from watchtrain.runs.follower import load
 
 pytestmark = pytest.mark.skipif(bool(support.MISSING), reason=str(support.MISSING))
 
@@ -50,11 +53,19 @@ def jobs(slurm, lab):
     hurry = "scontrol update JobId=$SLURM_JOB_ID EndTime=now+20"
     twice = "srun python train.py first 3; srun python train.py second 3"
     side_by_side = "python train.py one 5 & python train.py two 5; wait"
+    child = "python train.py child 30"
+    resubmit = 'sbatch -n2 --parsable --wrap "exec python train.py resubmitted 3"'
     return SimpleNamespace(
         limited=slurm.submit(lab, f"{hurry}; srun python train.py limited 9999", "--time=1"),
         requeued=slurm.submit(lab, "srun python train.py requeued 9999", "--requeue"),
         cancelled=slurm.submit(lab, "srun python train.py cancelled 9999"),
         array=slurm.submit(lab, "python train.py element 3", "--array=4-5"),
+        parent=slurm.submit(
+            lab, f"sbatch --time=9 --parsable --wrap '{child}' > child-$SLURM_JOB_ID", "--array=1-2"
+        ),
+        from_a_task=slurm.submit(
+            lab, f"srun sh -c '[ $SLURM_PROCID = 1 ] || {resubmit} > resubmitted'", "-n2"
+        ),
         ranks=slurm.submit(lab, f"{twice}; {side_by_side}", "--ntasks=2"),
         contained=slurm.submit(lab, "srun sh contain.sh python train.py contained 5", "--ntasks=2"),
         stopped=slurm.submit(
@@ -66,6 +77,12 @@ def jobs(slurm, lab):
 def listed(lab, job):
     runs = json.loads(lab.cli("ls", "--json").stdout)
     return sorted((run for run in runs if run["job"].partition("_")[0] == job), key=lambda run: run["name"])
+
+
+def world_sizes(lab, job):
+    """By the run's name, what each of its ranks took for the number of ranks."""
+    runs = {run["name"]: load(run["path"]) for run in listed(lab, job)}
+    return {name: [rank.trainer.world_size for rank in run.current_ranks] for name, run in runs.items()}
 
 
 def under_way(lab, job):
@@ -103,6 +120,42 @@ def test_the_tasks_of_a_step_are_ranks_and_the_batch_scripts_children_are_not(sl
     ranks = [(run["name"], lab.report(run["id"])["run"]["ranks"]) for run in listed(lab, jobs.ranks)]
     assert ranks == [("first", 2), ("one", 1), ("second", 2), ("two", 1)]
     assert (lab.folder / f"{jobs.ranks}.out").read_text().count("with no warning") == 4
+
+
+def test_a_job_that_an_arrays_task_submits_keeps_its_own_id_and_limit(slurm, lab, jobs):
+    slurm.wait(jobs.parent)
+    children = [path.read_text().strip() for path in lab.folder.glob("child-*")]
+    assert len(children) == 2
+    for child in children:
+        slurm.wait(child)
+        (run,) = listed(lab, child)
+        assert (run["job"], run["name"]) == (child, "child")
+        assert 300 < seconds_left(load(run["path"])) <= 540
+
+
+def test_a_batch_script_is_no_rank_of_the_step_that_submitted_it(slurm, lab, jobs):
+    slurm.wait(jobs.from_a_task)
+    job = (lab.folder / "resubmitted").read_text().strip()
+    slurm.wait(job)
+    assert world_sizes(lab, job) == {"resubmitted": [1]}
+
+
+def test_an_interactive_shell_is_no_rank_but_the_steps_that_it_starts_have_ranks(slurm, lab):
+    typed = (
+        "echo $SLURM_JOB_ID > shell; python train.py alone 2; srun --overlap -n3 python train.py inner 2; "
+        "sbatch -n2 --parsable --wrap 'srun python train.py submitted 2' > submitted; exit\n"
+    )
+    keyboard, terminal = os.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    shell = lab.spawn(["srun", "-n3", "--pty", "bash", "--norc"], slurm.env, **streams)
+    os.write(keyboard, typed.encode())
+    shell.wait(120)
+    os.close(keyboard)
+    os.close(terminal)
+    job, submitted = ((lab.folder / name).read_text().strip() for name in ("shell", "submitted"))
+    slurm.wait(submitted)
+    assert world_sizes(lab, job) == {"alone": [1], "inner": [3, 3, 3]}
+    assert world_sizes(lab, submitted) == {"submitted": [2, 2]}
 
 
 def test_tasks_under_a_container_runtime_are_one_run(slurm, lab, jobs):

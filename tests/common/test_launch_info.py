@@ -204,6 +204,57 @@ def test_lightnings_first_rank_may_start_before_it_launches_the_others(lab):
     assert shapes(lab) == [([0, 1], 1)]
 
 
+@pytest.mark.parametrize("command", [TRAIN, ["sh", "-c", "python train.py; true"]], ids=["script", "wrapper"])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_deepspeeds_ranks_are_one_run_with_a_collector_on_each_node(lab, nodes, command):
+    agent = AGENT.replace('TORCHELASTIC_RUN_ID="none"', "CROSS_SIZE=nodes").replace(
+        "GROUP_RANK", "CROSS_RANK"
+    )
+    lab.write(agent.replace("LOCAL_WORLD_SIZE", "LOCAL_SIZE"), "agent.py")
+    finish(launch(lab, nodes, 2, command))
+    assert shapes(lab) == [(list(range(2 * nodes)), nodes)]
+
+
+def test_ray_trains_sibling_workers_are_one_run_for_each_trainer(lab):
+    lab.write("""
+        import os, sys, watchtrain
+        port, rank = sys.argv[1:]
+        os.environ.update(RANK=rank, LOCAL_RANK=rank, NODE_RANK="0", WORLD_SIZE="3", LOCAL_WORLD_SIZE="3")
+        os.environ.update(MASTER_ADDR="10.0.0.1", MASTER_PORT=port)
+        watchtrain.start().step(1.0)
+        print(flush=True)
+        input()
+    """)
+    workers = [lab.spawn([*TRAIN, port, rank]) for port in (1, 2) for rank in range(3)]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        print(file=worker.stdin, flush=True)
+    finish(workers)
+    assert shapes(lab) == [([0, 1, 2], 1)] * 2
+
+
+def test_a_master_that_calls_itself_localhost_meets_the_workers_that_call_it_by_name(lab):
+    pods = [
+        lab.spawn(
+            TRAIN, {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": master, "MASTER_PORT": "23456"}
+        )
+        for rank, master in enumerate(["localhost", os.uname().nodename])
+    ]
+    finish(pods)
+    assert shapes(lab) == [([0, 1], 2)]
+
+
+@pytest.mark.parametrize(
+    ("daemon", "job"), [("pbs_mom", "2.head"), ("res", "3"), ("sge_shepherd", "4"), ("slurmstepd", "1")]
+)
+def test_of_several_schedulers_variables_those_of_the_daemon_above_count(lab, daemon, job):
+    (lab.folder / daemon).symlink_to(shutil.which("sh"))
+    jobs = {"SLURM_JOB_ID": "1", "PBS_JOBID": "2.head", "LSB_JOBID": "3", "JOB_ID": "4", "SGE_ROOT": "/"}
+    asking = "from watchtrain.common.batch_jobs import detect_job; print(detect_job().id)"
+    assert lab.call([f"./{daemon}", "-c", f"python -c '{asking}'; true"], env=jobs).stdout.strip() == job
+
+
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
 def test_mpirun(lab):
     for _ in range(2):
@@ -214,9 +265,9 @@ def test_mpirun(lab):
 @pytest.mark.parametrize(
     ("env", "job"),
     [
-        ({"SLURM_JOB_ID": "12", "SLURM_ARRAY_JOB_ID": "10", "SLURM_ARRAY_TASK_ID": "0"}, "10_0"),
+        ({"SLURM_JOB_ID": "10", "SLURM_ARRAY_JOB_ID": "10", "SLURM_ARRAY_TASK_ID": "0"}, "10_0"),
         ({"PBS_JOBID": "12[3].head", "PBS_ARRAY_INDEX": "3"}, "12[3].head"),
-        ({"PBS_JOBID": "12.head", "PBS_ARRAYID": "3"}, "12[3].head"),
+        ({"PBS_JOBID": "12.head", "PBS_ARRAY_INDEX": "3"}, "12.head"),
         ({"LSB_JOBID": "12", "LSB_JOBINDEX": "0"}, "12"),
         ({"LSB_JOBID": "12", "LSB_JOBINDEX": "3"}, "12[3]"),
         ({"JOB_ID": "12", "SGE_TASK_ID": "undefined"}, "12"),

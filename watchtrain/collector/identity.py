@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from watchtrain.collector.bulletins import create_exclusively
+from watchtrain.collector.deadline import job_id
 from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 from watchtrain.runs.catalog import summarize_folder
@@ -53,7 +54,8 @@ def run_id_of(key: str) -> str:
 
 
 def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
-    """The run's id, and the launch with its attempt; the same for a collector that is started again."""
+    """The run's id, and the launch with its attempt and job id; the same for a restarted collector."""
+    launch = launch._replace(job=job_id(launch))
     if not launch.family:
         return run_id_of(launch.seat), launch
     os.makedirs(runs, mode=0o700, exist_ok=True)
@@ -92,7 +94,7 @@ def _counts(family: str, known: list[str]) -> Iterator[int]:
 
 
 def _read_candidate(folder: str, lost: set[tuple[str, int]]) -> _Candidate | None:
-    if not paths.is_private_folder(folder):
+    if not paths.is_own_folder(folder):
         return None
     try:
         claims = [
@@ -112,7 +114,8 @@ def _read_founder(path: str) -> tuple[Launch, float]:
     deadline = time.monotonic() + _UNWRITTEN_SECONDS
     while True:
         with open(path, "rb", buffering=0) as file:
-            data, modified = file.read(2**16), os.fstat(file.fileno()).st_mtime
+            data = file.read(2**16)
+            modified = os.fstat(file.fileno()).st_mtime
         if data or time.monotonic() > deadline:
             return msgspec.json.decode(data, type=Launch), modified
         time.sleep(0.02)

@@ -23,9 +23,12 @@ _starts: collections.Counter[int] = collections.Counter()  # by process id, so t
 
 
 def detect_launch(name: str) -> Launch:
-    place, job, script = find_place(), detect_job(), script_name()
+    place = find_place()
+    job = detect_job()
+    script = script_name()
     _starts[os.getpid()] += 1
-    start, turn = _starts[os.getpid()], _turn(place, script)
+    start = _starts[os.getpid()]
+    turn = _turn(place, script)
     # Lightning's first rank may call `start` before it knows of the others, which must find the same seat.
     seat = _digest(place.launcher, place.batch, script, turn, start)
     if job:
@@ -53,6 +56,8 @@ def detect_launch(name: str) -> Launch:
         started=time.monotonic(),
         rank_born=place.root.born,
         job_born=place.root.first_given(job.variable).born if job and job.requeues is None else 0.0,
+        scheduler=job.variable if job else "",
+        array_id=job.array_id[:100] if job else "",
     )
 
 
@@ -67,16 +72,20 @@ def script_name() -> str:
 def _turn(place: Place, script: str) -> int:
     """Counts from 1 the processes that have run this script as this rank, where there can be several."""
     if place.repeater:
-        return _tally(os.getpid(), place.repeater, _digest(script, place.rank, place.meeting))
+        return _tally(os.getpid(), _tally_name(place.repeater, script, place.rank, place.meeting))
     if place.root.pid == os.getpid() or place.root.key == place.launcher:
         return 0
-    return _tally(os.getpid(), place.root, _digest(script))
+    return _tally(os.getpid(), _tally_name(place.root, script))
+
+
+def _tally_name(owner: Process, *subject: object) -> str:
+    return f"{TALLY_PREFIX}{owner.pid}-{owner.ticks}-{_digest(*subject)}"
 
 
 @functools.cache
-def _tally(pid: int, owner: Process, subject: str) -> int:
+def _tally(pid: int, name: str) -> int:
     """Once for each `pid`. An append is atomic, and says how many came before it."""
-    path = os.path.join(paths.socket_folder(), f"{TALLY_PREFIX}{owner.pid}-{owner.ticks}-{subject}")
+    path = os.path.join(paths.socket_folder(), name)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0) as file:
         file.write(b".")
         return file.tell()

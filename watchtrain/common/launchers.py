@@ -5,8 +5,8 @@ import os
 import sys
 from typing import NamedTuple
 
-from watchtrain.common.batch_jobs import whole_number
-from watchtrain.common.procfs import Process, is_contained, machine, process_space
+from watchtrain.common.batch_jobs import SLURM, detect_job, whole_number
+from watchtrain.common.procfs import Process, is_contained, process_space
 
 _MPI_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 def find_place() -> Place:
     """The innermost launcher counts: torchrun's ranks inherit srun's variables."""
     me = Process.of(os.getpid())
-    for kind in (_spawn, _torchrun, _mpi, _srun, _lightning, _by_hand):
+    for kind in (_spawn, _torchrun, _deepspeed, _mpi, _srun, _lightning, _by_hand):
         if place := kind(me):
             return place
     return Place(0, 1, 0, me.key, me)
@@ -57,7 +57,8 @@ def _spawn(me: Process) -> Place | None:
         return None
     if "TORCHELASTIC_RUN_ID" in os.environ and not me.was_given("TORCHELASTIC_RUN_ID"):
         return None  # torchrun's own agent spawned it
-    index, parent = child._args[1], Process.of(processes.parent_process().pid)
+    index = child._args[1]
+    parent = Process.of(processes.parent_process().pid)
     known = _process_group() or (None if me.was_given("RANK") else _pair("RANK", "WORLD_SIZE"))
     rank, size = known or (index, max(whole_number("WORLD_SIZE") or 0, index + 1))
     meeting = _address() if known else ""
@@ -71,11 +72,22 @@ def _torchrun(me: Process) -> Place | None:
     root = me.first_given("RANK", "TORCHELASTIC_RUN_ID")
     alone = whole_number("LOCAL_WORLD_SIZE") == known[1]
     meeting = "" if alone else f"{os.environ['TORCHELASTIC_RUN_ID']} {_address()}"
-    node, restarts = whole_number("GROUP_RANK") or 0, whole_number("TORCHELASTIC_RESTART_COUNT") or 0
+    node = whole_number("GROUP_RANK") or 0
+    restarts = whole_number("TORCHELASTIC_RESTART_COUNT") or 0
     # A notebook is the agent of one launch after another, each with its own folder of logs.
     logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("attempt_")[0]
     launcher = f"{Process.of(root.parent).key} {logs}"
     return Place(*known, node, launcher, root, meeting, batch=restarts, agent=root.parent)
+
+
+def _deepspeed(me: Process) -> Place | None:
+    """DeepSpeed runs a launcher on each node, which gives the node's number as CROSS_RANK."""
+    known = _pair("RANK", "WORLD_SIZE")
+    nodes = _pair("CROSS_RANK", "CROSS_SIZE")
+    if known is None or nodes is None or not me.was_given("CROSS_RANK"):
+        return None
+    root = me.first_given("RANK", "CROSS_RANK")
+    return Place(*known, nodes[0], Process.of(root.parent).key, root, _address() if nodes[1] > 1 else "")
 
 
 def _mpi(me: Process) -> Place | None:
@@ -96,17 +108,17 @@ def _mpi(me: Process) -> Place | None:
 
 
 def _srun(me: Process) -> Place | None:
-    """A batch script and an interactive shell also have SLURM_PROCID and SLURM_NTASKS, and are no ranks."""
     step = whole_number("SLURM_STEP_ID")
     known = _pair(
         "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in os.environ else "SLURM_NTASKS"
     )
-    if step is None or step >= _FIRST_SPECIAL_STEP or "SLURM_PTY_PORT" in os.environ:
+    if step is None or step >= _FIRST_SPECIAL_STEP:
         return None
-    if known is None or known[1] == 1 or not _agrees(known):
+    if known is None or known[1] == 1 or not _agrees(known) or not _is_in_slurm_task(me):
         return None
     root = me.first_given("SLURM_PROCID", "SLURM_STEP_ID")
-    name, node = f"{whole_number('SLURM_JOB_ID')}.{step}", whole_number("SLURM_NODEID") or 0
+    name = f"{whole_number(SLURM)}.{step}"
+    node = whole_number("SLURM_NODEID") or 0
     # Not by the parent process, which a container runtime gives each task anew.
     place = Place(*known, node, f"{process_space()} {name} {node}", root, f"step {step}", step=name)
     if is_contained():  # maybe alone in there, with a collector of its own
@@ -114,18 +126,43 @@ def _srun(me: Process) -> Place | None:
     return place._replace(meeting="") if whole_number("SLURM_STEP_NUM_NODES") == 1 else place
 
 
+def _is_in_slurm_task(me: Process) -> bool:
+    """False below a batch script or an interactive shell, which may have all the variables of a task.
+
+    Slurm never unsets a variable: a batch script keeps the step of whoever submitted it, and a step
+    keeps SLURM_PTY_PORT of the shell that started it. So the processes themselves must tell.
+    """
+    job = detect_job()
+    if job and job.variable != SLURM:
+        return False
+    task = Process.of(whole_number("SLURM_TASK_PID") or me.pid)
+    # Slurm runs its own copy of a batch script, below a daemon with the title `slurmstepd: [12.batch]`.
+    if any(word.endswith("/slurm_script") for word in task.command[:3]):
+        return False
+    if Process.of(task.parent).command[0].rstrip().endswith(".batch]"):
+        return False
+    # Only --pty gives a task a terminal, and an interactive shell gives each command a process group.
+    on_terminal = "SLURM_PTY_PORT" in os.environ and (task.has_terminal or me.has_terminal)
+    return not on_terminal or os.getpgrp() == whole_number("SLURM_TASK_PID")
+
+
 def _lightning(me: Process) -> Place | None:
     """The script itself becomes its node's first rank, and starts itself again for the others."""
-    local, size = whole_number("LOCAL_RANK"), whole_number("WORLD_SIZE")
+    local = whole_number("LOCAL_RANK")
+    size = whole_number("WORLD_SIZE")
     node = whole_number("NODE_RANK")
     if local is None or size is None or node is None or me.was_given("RANK"):
+        return None
+    # Ray Train sets the same variables in workers that are siblings, and RANK and LOCAL_WORLD_SIZE too.
+    # Lightning sets RANK only for DeepSpeed, and never LOCAL_WORLD_SIZE.
+    is_loaded = "lightning.fabric" in sys.modules or "lightning_fabric" in sys.modules
+    if "RANK" in os.environ and ("LOCAL_WORLD_SIZE" in os.environ or not is_loaded):
         return None
     first = Process.of(me.parent) if local else me
     rank = (_process_group() or (local, size))[0]
     if node and not _process_group():
-        return Place(
-            local, size, 0, first.key, first
-        )  # the ranks on the nodes before it cannot be counted yet
+        # The ranks on the nodes before this one cannot be counted yet.
+        return Place(local, size, 0, first.key, first)
     return Place(rank, size, node, first.key, first, _address())
 
 
@@ -142,12 +179,14 @@ def _by_hand(me: Process) -> Place | None:
         f"job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else launcher.key
     )
     if shared:
-        return Place(*known, known[0], launcher.key, me, meeting, repeater=launcher)
+        # One parent, such as Ray's, may have the ranks of several launches below it.
+        return Place(*known, known[0], f"{launcher.key} {meeting}", me, meeting, repeater=launcher)
     return Place(*known, known[0], me.key, me, meeting)
 
 
 def _pair(rank_variable: str, size_variable: str) -> tuple[int, int] | None:
-    rank, size = whole_number(rank_variable), whole_number(size_variable)
+    rank = whole_number(rank_variable)
+    size = whole_number(size_variable)
     return (rank, size) if rank is not None and size is not None and rank < size else None
 
 
@@ -164,16 +203,19 @@ def _process_group() -> tuple[int, int] | None:
 
 
 def _address() -> str:
-    """Where the ranks meet, or "". Two machines' loopback addresses are two places."""
-    host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
+    """Where the ranks meet, or "".
+
+    A loopback address stands for this host's name: two hosts' are two places, and a master that calls
+    itself localhost, as under Kubeflow 1.3, meets the workers that call it by name.
+    """
+    host = os.environ.get("MASTER_ADDR")
+    port = os.environ.get("MASTER_PORT")
     if not host and _process_group():
         store = sys.modules["torch.distributed.distributed_c10d"]._get_default_store()
         while hasattr(store, "underlying_store"):
             store = store.underlying_store
-        host, port = (
-            getattr(store, "host", None) or getattr(store, "path", None),
-            getattr(store, "port", None),
-        )
+        host = getattr(store, "host", None) or getattr(store, "path", None)
+        port = getattr(store, "port", None)
     if not host:
         return ""
-    return f"{machine() if host.startswith(_LOOPBACK) else host}:{port}"
+    return f"{os.uname().nodename if host.startswith(_LOOPBACK) else host}:{port}"

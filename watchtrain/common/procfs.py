@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _MAX_ANCESTORS = 12
@@ -14,13 +15,17 @@ class Process(NamedTuple):
     pid: int
     parent: int
     ticks: int  # from boot to its start, which tells it from a later process with the same id
+    name: str = ""  # of its program, cut to 15 bytes
+    has_terminal: bool = False
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b")")
+        fields = rest.split()
         if len(fields) < 20:
             return cls(pid, os.getppid() if pid == os.getpid() else 0, 0)
-        return cls(pid, int(fields[1]), int(fields[19]))
+        name = os.fsdecode(head.partition(b"(")[2])
+        return cls(pid, int(fields[1]), int(fields[19]), name, has_terminal=fields[4] != b"0")
 
     @property
     def key(self) -> str:
@@ -47,11 +52,19 @@ class Process(NamedTuple):
         entry = os.fsencode(f"\0{variable}={os.environ[variable]}\0")
         return entry in b"\0" + _read(f"/proc/{self.pid}/environ")
 
+    def ancestors(self) -> Iterator["Process"]:
+        """The nearest first."""
+        process = self
+        for _ in range(_MAX_ANCESTORS):
+            if not process.parent:
+                return
+            process = Process.of(process.parent)
+            yield process
+
     def first_given(self, *variables: str) -> "Process":
         """The highest process from which this one inherited these variables."""
         highest = self
-        for _ in range(_MAX_ANCESTORS):
-            parent = Process.of(highest.parent)
+        for parent in self.ancestors():
             if not all(map(parent.was_given, variables)):
                 break
             highest = parent

@@ -26,3 +26,5 @@ class Launch(NamedTuple):
     started: float = 0.0  # when `start` was called
     rank_born: float = 0.0  # when the launcher started this rank
     job_born: float = 0.0
+    scheduler: str = ""  # the variable that names the job
+    array_id: str = ""  # replaces `job` unless Slurm says that it is the submitting job's

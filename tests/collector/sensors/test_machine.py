@@ -94,6 +94,40 @@ def test_without_a_limit_the_runs_own_use_stands_against_the_machine(tree):
     assert tree.read()["cpu_limit_cores"] == len(os.sched_getaffinity(0))
 
 
+@pytest.mark.parametrize("group", ["/", "/../task_1"], ids=["the first task", "a task that joined it"])
+def test_under_enroot_the_limit_is_on_a_group_above_the_namespace(tree, group):
+    tree.join(f"0::{group}", ("/..", "cg", "cgroup2 cgroup2 ro"))
+    tree.write("cg", memory__max=12 * GIB, memory__stat=stat_v2(4), memory__events="oom_kill 0")
+    assert tree.memory() == (4, 12, 8)
+    tree.write("cg", memory__events="oom_kill 1")
+    assert tree.machine.recent_oom_kill()
+
+
+def test_a_group_whose_name_the_namespace_hides_is_found_by_its_members(tree):
+    tree.join("0::/", ("/../..", "cg", "cgroup2 cgroup2 ro"))
+    for job, limit, member in (("a", 2, PID + 1), ("b", 12, PID), ("c", 3, f"{PID}0")):
+        tree.write(f"cg/{job}", memory__max=limit * GIB, memory__stat=stat_v2(1))
+        tree.write(f"cg/{job}/task", cgroup__procs=member)
+    assert tree.memory() == (1, 12, 11)
+
+
+@pytest.mark.parametrize(
+    ("variables", "memory"),
+    [
+        ({"SLURM_MEM_PER_NODE": "8192"}, (3, 8, 5)),
+        ({"SLURM_MEM_PER_CPU": "2048", "SLURM_CPUS_ON_NODE": "4"}, (3, 8, 5)),
+        ({"SLURM_MEM_PER_GPU": "4096", "SLURM_GPUS_ON_NODE": "2"}, (3, 8, 5)),
+        ({"SLURM_MEM_PER_NODE": "0"}, (3, 64, 50)),
+        ({"SLURM_MEM_PER_NODE": "1024"}, (3, 64, 50)),
+    ],
+    ids=["node", "cpu", "gpu", "all of the node", "not enforced"],
+)
+def test_slurms_grant_is_the_limit_where_no_group_shows_one(tmp_path, monkeypatch, variables, memory):
+    for name, value in (variables | {"SLURM_JOB_ID": "1"}).items():
+        monkeypatch.setenv(name, value)
+    assert Tree(tmp_path).memory() == memory
+
+
 def test_without_proc_psutil_tells_the_machines_memory(tmp_path):
     used, limit, *_, free = Machine(str(tmp_path)).read([PID], 5.0, math.nan)
     assert used == 5

@@ -1,5 +1,6 @@
 """The limits that control groups, version 1 or 2, put on a process."""
 
+import glob
 import math
 import os
 from pathlib import PurePosixPath
@@ -54,7 +55,7 @@ def limits_of(pid: int, mounted: list[Mount], machine_bytes: int, proc: str = "/
     membership = os.fsdecode(read(f"{proc}/{pid}/cgroup"))
     if not membership:
         return None
-    version, folders = _ancestry(membership, "memory", mounted)
+    version, folders = _ancestry(pid, membership, "memory", mounted)
     memory = []
     for folder in folders:
         limit = read(f"{folder}/{_LIMIT_FILES[version]}").strip()
@@ -67,11 +68,11 @@ def limits_of(pid: int, mounted: list[Mount], machine_bytes: int, proc: str = "/
     # A scheduler removes a task's own group as soon as it is dead; the limited one above it lasts longer.
     counting = list(dict.fromkeys(counting[:1] + [limit.folder for limit in memory[:1]]))
     counters = [f"{folder}/{_EVENT_FILES[version]}" for folder in counting] or [f"{proc}/vmstat"]
-    version, folders = _ancestry(membership, "cpu", mounted)
+    version, folders = _ancestry(pid, membership, "cpu", mounted)
     return Limits(memory, min((_quota_cores(version, one) for one in folders), default=math.inf), counters)
 
 
-def _ancestry(membership: str, controller: str, mounted: list[Mount]) -> tuple[int, list[str]]:
+def _ancestry(pid: int, membership: str, controller: str, mounted: list[Mount]) -> tuple[int, list[str]]:
     """The folders of the process's group and of those above it."""
     entries = (line.split(":", 2) for line in membership.splitlines())
     paths = {name: PurePosixPath(path) for _, names, path in entries for name in names.split(",")}
@@ -79,10 +80,27 @@ def _ancestry(membership: str, controller: str, mounted: list[Mount]) -> tuple[i
     path = paths.get(controller, paths.get(""))
     for mount in mounted[::-1]:  # a later mount hides an earlier one
         fits = mount.version == version and (version == 2 or controller in mount.controllers)
-        if fits and path and path.is_relative_to(mount.root) and ".." not in path.parts:
-            inside = path.relative_to(mount.root)
+        if fits and path and (inside := _below_mount(pid, path, mount)):
             return version, [str(mount.point / part) for part in (inside, *inside.parents)]
     return version, []
+
+
+def _below_mount(pid: int, group: PurePosixPath, mount: Mount) -> PurePosixPath | None:
+    """Where a process's group lies below the mount point; None if the mount does not show it."""
+    root = PurePosixPath(mount.root)
+    if group.is_relative_to(root):
+        inside = group.relative_to(root)
+        return None if ".." in inside.parts else inside
+    # In a cgroup namespace, a mount of a group above the namespace's own has a root such as `/..`, and
+    # the names in between are hidden. enroot mounts it so. The group is the one that lists the process.
+    hidden = root.parts.count("..") - group.parts.count("..")
+    if hidden <= 0 or set(root.parts[1:]) != {".."}:
+        return None
+    known = [glob.escape(name) for name in group.parts[1:] if name != ".."]
+    for found in glob.iglob(os.path.join(*["*"] * hidden, *known, "cgroup.procs"), root_dir=mount.point):
+        if b"%d" % pid in read(f"{mount.point}/{found}").split():
+            return PurePosixPath(found).parent
+    return PurePosixPath()
 
 
 def _quota_cores(version: int, folder: str) -> float:

@@ -10,6 +10,7 @@ import psutil
 
 from watchtrain.collector.sensors import cgroups
 from watchtrain.collector.sensors.kernel_files import figure, read
+from watchtrain.common.batch_jobs import granted_memory_bytes
 
 _LIMITS_SECONDS = 10.0
 _RECENT_KILL_SECONDS = 30.0
@@ -21,6 +22,7 @@ class Machine:
         self._proc = proc
         self._mounts: list[cgroups.Mount] | None = None
         self._limits = cgroups.Limits([], math.inf, [])
+        self._granted_bytes = granted_memory_bytes()
         self._limits_due = 0.0
         self._pids: set[int] = set()
         self._cores: float | None = None
@@ -37,27 +39,36 @@ class Machine:
         for group in self._limits.memory:
             if (held := group.held_bytes()) is not None:
                 used = held if used is None else used
-                limit, free = min(limit, group.limit_bytes), min(free, max(group.limit_bytes - held, 0))
+                limit = min(limit, group.limit_bytes)
+                free = min(free, max(group.limit_bytes - held, 0))
+        if self._granted_bytes and own_bytes > self._granted_bytes:
+            self._granted_bytes = None  # the job lives on beyond it, so this site does not enforce it
+        if used is None and self._granted_bytes:
+            limit = min(limit, self._granted_bytes)
+            free = min(free, self._granted_bytes - int(own_bytes))
         return [own_bytes if used is None else used, limit, cpu_cores, self._cores, *_shared_memory(), free]
 
     def recent_oom_kill(self) -> bool:
         for path in self._limits.oom_counters:
             count = figure(read(path), b"oom_kill ")
             if count is not None and count > self._kills.setdefault(path, count):
-                self._last_kill, self._kills[path] = time.monotonic(), count
+                self._last_kill = time.monotonic()
+                self._kills[path] = count
         return time.monotonic() - self._last_kill < _RECENT_KILL_SECONDS
 
     def _machine_memory(self) -> tuple[int, int]:
         """All of it, and what is available."""
         text = read(f"{self._proc}/meminfo")
-        total, available = figure(text, b"MemTotal:"), figure(text, b"MemAvailable:")
+        total = figure(text, b"MemTotal:")
+        available = figure(text, b"MemAvailable:")
         if total is None or available is None:
             memory = psutil.virtual_memory()
             return memory.total, memory.available
         return total * 1024, available * 1024
 
     def _find_limits(self, pids: Collection[int], machine_bytes: int) -> None:
-        self._limits_due, self._pids = time.monotonic() + _LIMITS_SECONDS, set(pids)
+        self._limits_due = time.monotonic() + _LIMITS_SECONDS
+        self._pids = set(pids)
         if self._mounts is None:
             self._mounts = cgroups.mounts(self._proc)
         found = (cgroups.limits_of(pid, self._mounts, machine_bytes, self._proc) for pid in pids)
