@@ -53,6 +53,7 @@ def test_it_becomes_the_command(lab):
     ("words", "cause"),
     [
         ([], "name the command"),
+        (["--", ""], "first word is empty"),
         (["--", "train.py"], "try: watchtrain run -- python train.py"),
         (["--mute", "stal", "--", "true"], "no kind 'stal'"),
         (["--total-steps", "many", "--", "true"], "'many' is not a whole number"),

@@ -2,12 +2,10 @@ import argparse
 import os
 import signal
 
+from watchtrain.common import run_environment
 from watchtrain.records.findings import KINDS
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs.errors import RunError
-from watchtrain.trainer.hooks import standby
-
-_BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(standby.__file__)), "boot")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,20 +27,21 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise RunError("name the command to watch, as in: watchtrain run -- python train.py")
+    if not command[0]:
+        raise RunError("the command's first word is empty, as if from a variable that is not set")
     settings = {
-        standby.COMMAND_VARIABLE: str(os.getpid()),
-        standby.NAME_VARIABLE: arguments.name,
-        standby.TOTAL_STEPS_VARIABLE: arguments.total_steps,
+        run_environment.NAME_VARIABLE: arguments.name,
+        run_environment.TOTAL_STEPS_VARIABLE: arguments.total_steps,
         "WATCHTRAIN_QUIET": "1" if arguments.quiet else None,
         "WATCHTRAIN_MUTE": ",".join(arguments.mute or ()),
         "WATCHTRAIN_THRESHOLDS": ",".join(arguments.threshold or ()),
         "WATCHTRAIN_ON_FINDING": arguments.on_finding,
         "WATCHTRAIN_NOTIFY": " ".join(arguments.notify or ()),
         "WATCHTRAIN_STOP_ON": ",".join(arguments.stop_on or ()),
-        "PYTHONPATH": os.pathsep.join(filter(None, (_BOOT_FOLDER, os.environ.get("PYTHONPATH")))),
     }
-    environment = os.environ | {name: value for name, value in settings.items() if value}
-    environment.pop(standby.BELOW_TRAINER_VARIABLE, None)
+    environment = run_environment.command_environment(
+        {name: value for name, value in settings.items() if value}
+    )
     # Python ignores these two for itself, and a command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from watchtrain.collector.threads import in_background
+from watchtrain.collector.threads import keep_running
 from watchtrain.common import paths
 from watchtrain.records import tables
 from watchtrain.records.decoder import Rows
@@ -49,7 +49,7 @@ class Journal:
         self._request_stamp: int | None = None
         self._wake = threading.Event()
         self._flushes: deque[threading.Event] = deque(maxlen=_MAX_FLUSHES)
-        in_background(self._write_forever)
+        keep_running(self._write_forever)
 
     @property
     def stream(self) -> str:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 
 from watchtrain.collector.journal import Journal
-from watchtrain.collector.threads import in_background
+from watchtrain.collector.threads import keep_running
 from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 from watchtrain.records.wire import Chunk, Presence
@@ -30,13 +30,15 @@ class Siblings:
     def __init__(self, journal: Journal, launch: Launch) -> None:
         self.leads = launch.node == 0 or not launch.group
         self.history_read = threading.Event()
-        self._journal, self._launch = journal, launch
+        self._journal = journal
+        self._launch = launch
         self._has_led = self.leads  # what it has read of the others must not go stale
         self._arrived: queue.Queue[Chunk | Presence] = queue.Queue(1024)
         self._room = threading.Semaphore(4)  # for large chunks
         self._hurries: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         self._outage = -math.inf  # when the file system last failed this collector
-        in_background(self._read_forever)
+        self._feed = FolderFeed(journal.folder, self._is_wanted)
+        keep_running(self._read_forever)
 
     def take(self) -> Iterator[Chunk | Presence]:
         for _ in range(self._arrived.qsize()):
@@ -52,15 +54,14 @@ class Siblings:
             done.wait(seconds)
 
     def _read_forever(self) -> None:
-        feed = FolderFeed(self._journal.folder, self._is_wanted)
-        self._read(feed)
+        self._read()
         self.history_read.set()
         elected = time.monotonic()
         while self._launch.group:
             hurry = None
             with contextlib.suppress(queue.Empty):
                 hurry = self._hurries.get(timeout=_POLL_SECONDS)
-                feed.hurry()
+                self._feed.hurry()
             if self._launch.node and (hurry or time.monotonic() - elected > _ELECTION_SECONDS):
                 elected = time.monotonic()
                 with contextlib.suppress(OSError):
@@ -68,14 +69,14 @@ class Siblings:
                     self.leads = not self._has_lower_node(alive=self.leads or not hurry)
                 self._has_led |= self.leads
             if self._has_led:
-                self._read(feed)
+                self._read()
             if hurry:
                 hurry.set()
 
-    def _read(self, feed: FolderFeed) -> None:
+    def _read(self) -> None:
         began = time.monotonic()
         with contextlib.suppress(RunError, OSError):
-            for item in feed.read():
+            for item in self._feed.read():
                 if self._journal.trouble or time.monotonic() - began > _OUTAGE_SECONDS:
                     self._outage = time.monotonic()
                 if isinstance(item, Presence) and item.status == "silent" and self._was_cut_off():

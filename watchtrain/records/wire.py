@@ -7,6 +7,7 @@ from watchtrain.records.registry import record
 from watchtrain.records.stacks import Frame, Site
 
 CHUNK_CHANNEL = 100
+REFUSAL_CHANNEL = 108
 MAX_CHUNK_BYTES = 2**21
 
 
@@ -87,3 +88,10 @@ class Leaving(NamedTuple):
     """A trainer's last word. If its process is about to exit, the collector waits for the status."""
 
     exiting: bool
+
+
+@record(REFUSAL_CHANNEL)
+class Refusal(NamedTuple):
+    """The only word of a collector that cannot start."""
+
+    reason: str

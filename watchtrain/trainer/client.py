@@ -18,7 +18,7 @@ from watchtrain.common.status_page import shared_file
 from watchtrain.records import frames
 from watchtrain.records.launch import Launch
 from watchtrain.records.registry import encode
-from watchtrain.records.wire import Options, Sync
+from watchtrain.records.wire import REFUSAL_CHANNEL, Options, Refusal, Sync
 from watchtrain.trainer import spawning
 from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.outbox import Outbox
@@ -44,6 +44,8 @@ class CollectorClient:
         self._announced = 0  # the position that this collector has been told
         self._received = b""
         self._collector = 0  # its process id, once it has answered
+        self._pythons = spawning.pythons()  # the first is the one to start a collector with
+        self._refusal: Refusal | None = None
         self._failed_starts = 0
         self._retry_at = -math.inf
 
@@ -77,7 +79,7 @@ class CollectorClient:
             return
         try:
             with connecting, open(shared_file(), "wb") as greeting:
-                self._socket = spawning.connect(self.path, self._launch, self._runs)
+                self._socket = spawning.connect(self.path, self._launch, self._runs, self._pythons[0])
                 greeting.write(encode(self.options) + self._outbox.standing())
                 greeting.flush()
                 descriptors = struct.pack("3i", self._status_page, self._ring.descriptor, greeting.fileno())
@@ -117,20 +119,37 @@ class CollectorClient:
         data = self._received + data
         spans, used, _ = frames.split(data)
         self._received = data[used:]
-        for _, start, size in spans:
-            answer = Sync(*json.loads(data[start : start + size]))
+        for channel, start, size in spans:
+            fields = json.loads(data[start : start + size])
+            if channel == REFUSAL_CHANNEL:
+                self._refusal = Refusal(*fields)
+                return
+            answer = Sync(*fields)
             self._collector = answer.pid
             if answer.position > self._ring.released:
                 self._ring.release(answer.position)
                 self._failed_starts = 0
 
-    def _lose(self, reason: str = "it ended at once") -> None:
-        """Gives up on collectors that keep ending before they have stored anything."""
+    def _lose(self, reason: str = "") -> None:
+        """Tries each Python in turn, and gives up on collectors that end before they have stored anything."""
         self._failed_starts += 1
-        if self._failed_starts >= _MAX_FAILED_STARTS:
-            warn_once("unwatched", f"the collector cannot be started ({reason}); training goes on unwatched")
-            self._ring.close()
-        elif self._collector:
+        python = self._pythons[0]
+        if self._refusal:
+            self._pythons.remove(python)
+            reason = f"{self._refusal.reason}; install watchtrain for that Python"
+        elif not self._collector:
+            self._pythons = [*self._pythons[1:], python]
+        if not self._pythons or self._failed_starts >= _MAX_FAILED_STARTS:
+            self._give_up(reason or f"{python.executable} ended at once")
+        elif self._collector and self._ring.is_open:
             warn_once("collector", "the collector was lost and is started again; training goes on")
+        self._refusal = None
         self._retry_at = time.monotonic() + _RETRY_SECONDS * (self._failed_starts - 1)
         self.close()
+
+    def _give_up(self, reason: str) -> None:
+        self._ring.close()
+        # A node's ranks share one collector, so one of them speaks for all.
+        local_rank = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or self._launch.rank
+        if str(local_rank) == "0":
+            warn_once("unwatched", f"the collector cannot be started ({reason}); training goes on unwatched")

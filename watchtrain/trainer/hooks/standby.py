@@ -12,16 +12,17 @@ import threading
 import time
 from typing import Any
 
+from watchtrain.common.run_environment import (
+    BELOW_TRAINER_VARIABLE,
+    COMMAND_VARIABLE,
+    NAME_VARIABLE,
+    TOTAL_STEPS_VARIABLE,
+    launcher_settings,
+)
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.patches import Function, Patches
 from watchtrain.trainer.options import is_set
 from watchtrain.trainer.threads import is_our_thread, start_thread
-
-# Set by `watchtrain run`: the process id that the command has, and the run's name and length.
-COMMAND_VARIABLE = "WATCHTRAIN_RUN_PID"
-NAME_VARIABLE = "WATCHTRAIN_NAME"
-TOTAL_STEPS_VARIABLE = "WATCHTRAIN_TOTAL_STEPS"
-BELOW_TRAINER_VARIABLE = "WATCHTRAIN_BELOW_TRAINER"
 
 PATIENCE_SECONDS = 10.0
 _LAUNCHER_MODULES = ("torch.distributed.run", "accelerate.commands.launch", "deepspeed.launcher.runner")
@@ -44,7 +45,7 @@ def is_launched() -> bool:
 
 def stand_by() -> None:
     global _standing_by, _tripwires
-    if _standing_by or is_set("WATCHTRAIN_DISABLE") or COMMAND_VARIABLE not in os.environ:
+    if _standing_by or launcher_settings() is None or is_set("WATCHTRAIN_DISABLE"):
         return
     _standing_by, _tripwires = True, Patches()
     _tripwires.on_import("torch", "training", _lay_tripwires)
