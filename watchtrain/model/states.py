@@ -9,7 +9,7 @@ STATE_WITHOUT_ENDING: dict[str, State] = {"alive": "running", "gone": "killed", 
 
 # A launcher kills the other ranks when one fails, so a failure explains a kill. A lost node explains
 # neither for certain, but it does explain why the rest gave up.
-_PRECEDENCE: tuple[State, ...] = ("running", "lost", "failed", "killed", "finished")
+_PRECEDENCE: tuple[State, ...] = ("running", "lost", "failed", "killed", "ended", "finished")
 
 
 def combined_state(states: Collection[State]) -> State:

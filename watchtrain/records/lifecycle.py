@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 from watchtrain.records.registry import fact
 from watchtrain.records.stacks import Excerpt, Frame
 
-State = Literal["running", "finished", "failed", "killed", "lost"]
+# `ended`: another tool's log has stopped growing, and does not say whether training finished.
+State = Literal["running", "finished", "ended", "failed", "killed", "lost"]
 
 
 @fact(2)

@@ -14,6 +14,7 @@ SEVERITY_SIGNS: dict[Severity, Span] = {
 _STATE_SIGNS: dict[State, Span] = {
     "running": ("●", Ink.GOOD),
     "finished": ("✓", Ink.ACCENT),
+    "ended": ("○", Ink.MUTED),
     "failed": ("✕", Ink.CRITICAL),
     "killed": ("✕", Ink.CRITICAL),
     "lost": ("?", Ink.WARNING),
