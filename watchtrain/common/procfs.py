@@ -1,4 +1,4 @@
-"""The processes above this one, from /proc. Where that is missing, only ids are known."""
+"""Processes and their identity, from /proc. Where that is missing, only ids are known."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _MAX_ANCESTORS = 12
+_PIECE_BYTES = 2**16
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 
 
@@ -20,7 +21,7 @@ class Process(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b")")
+        head, _, rest = read(f"/proc/{pid}/stat").rpartition(b")")
         fields = rest.split()
         if len(fields) < 20:
             return cls(pid, os.getppid() if pid == os.getpid() else 0, 0)
@@ -41,7 +42,7 @@ class Process(NamedTuple):
 
     @property
     def command(self) -> list[str]:
-        return os.fsdecode(_read(f"/proc/{self.pid}/cmdline")).split("\0")
+        return os.fsdecode(read(f"/proc/{self.pid}/cmdline")).split("\0")
 
     def was_given(self, variable: str) -> bool:
         """Whether it began with the value that the variable has here and now."""
@@ -50,7 +51,7 @@ class Process(NamedTuple):
         if sys.platform != "linux":
             return self.pid == os.getpid()
         entry = os.fsencode(f"\0{variable}={os.environ[variable]}\0")
-        return entry in b"\0" + _read(f"/proc/{self.pid}/environ")
+        return entry in b"\0" + read(f"/proc/{self.pid}/environ")
 
     def ancestors(self) -> Iterator["Process"]:
         """The nearest first."""
@@ -71,13 +72,10 @@ class Process(NamedTuple):
         return highest
 
 
-def machine() -> str:
-    return _read("/proc/sys/kernel/random/boot_id").decode().strip() or os.uname().nodename
-
-
 def process_space() -> str:
-    """Containers on one machine have the same ids for different processes."""
-    return f"{machine()}/{_namespace()}"
+    """Equal only for processes that share a kernel, a boot and a space of process ids."""
+    boot = read("/proc/sys/kernel/random/boot_id").decode().strip() or os.uname().nodename
+    return f"{boot}/{_namespace()}"
 
 
 def is_contained() -> bool:
@@ -90,7 +88,16 @@ def _namespace() -> int:
     return _FIRST_PID_NAMESPACE
 
 
-def _read(path: str) -> bytes:
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.readall()
-    return b""
+def read(path: str) -> bytes:
+    """Empty if it cannot be read. Far cheaper than `open`, which counts with hundreds of workers."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            pieces = [os.read(descriptor, _PIECE_BYTES)]
+            while pieces[-1]:
+                pieces.append(os.read(descriptor, _PIECE_BYTES))
+            return b"".join(pieces)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""

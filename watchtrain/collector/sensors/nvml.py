@@ -27,6 +27,7 @@ _REASONS = {
     4: "This user may not read the GPUs",
     9: "The NVIDIA driver is not loaded",
     _ERROR_NO_LIBRARY: "No NVIDIA driver is installed",
+    13: "The pynvml module does not match the NVIDIA driver: uninstall pynvml, then reinstall nvidia-ml-py",
     18: "The NVIDIA driver and its library differ in version",
 }
 
