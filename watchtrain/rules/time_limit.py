@@ -26,7 +26,7 @@ def seconds_left(run: Run) -> float | None:
 
 
 def last_checkpoint(run: Run) -> str:
-    """As a clause."""
+    """Words that end a sentence, such as `the last checkpoint was 5 min ago, at step 200`."""
     saved = [
         (rank.now - table.time[-1], int(table["step"][-1]))
         for rank in run.current_ranks
@@ -41,7 +41,8 @@ def last_checkpoint(run: Run) -> str:
 
 def _check(context: Context) -> Iterator[Finding]:
     run = context.run
-    left, eta = seconds_left(run), timing.eta_seconds(run)
+    left = seconds_left(run)
+    eta = timing.eta_seconds(run)
     if left is None or not eta or left < -_OVERDUE_SECONDS or run.lead is None or run.total_steps is None:
         return
     pace = timing.pace(run.lead, run.lead.started + run.lead.clock_shift)

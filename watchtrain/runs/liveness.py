@@ -2,11 +2,11 @@
 
 import functools
 import os
-import socket
 import time
 
 import psutil
 
+from watchtrain.common import procfs
 from watchtrain.records.wire import Presence
 from watchtrain.runs.summary import Summary
 
@@ -16,11 +16,7 @@ SILENCE_SECONDS = 30.0
 
 @functools.cache
 def this_machine() -> str:
-    """Equal only for processes that share a kernel, a boot and a space of process ids."""
-    if not psutil.LINUX:
-        return socket.gethostname()
-    with open("/proc/sys/kernel/random/boot_id") as file:
-        return f"{file.read().strip()}/{os.stat('/proc/self/ns/pid').st_ino}"
+    return procfs.process_space()
 
 
 def start_time(pid: int) -> float | None:

@@ -9,7 +9,8 @@ _MAX_SAVED_SECONDS = 10.0
 
 class Budget:
     def __init__(self, core_share: float, longest_gap_seconds: float) -> None:
-        self._core_share, self._longest_gap_seconds = core_share, longest_gap_seconds
+        self._core_share = core_share
+        self._longest_gap_seconds = longest_gap_seconds
         self._paid_until = 0.0
 
     @property
@@ -22,7 +23,8 @@ class Budget:
         try:
             yield
         finally:
-            now, owed = time.monotonic(), (time.thread_time() - began) / self._core_share
+            now = time.monotonic()
+            owed = (time.thread_time() - began) / self._core_share
             self._paid_until = min(
                 max(self._paid_until, now - _MAX_SAVED_SECONDS) + owed, now + self._longest_gap_seconds
             )

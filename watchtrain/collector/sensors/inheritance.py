@@ -18,7 +18,9 @@ _PAGES_PER_SPOT = 8
 _MIN_PAGES_SEEN = 64
 _ENTRY_BYTES = 8
 # The flags in an entry's top byte.
-_PRESENT, _FILE_OR_SHARED_MEMORY, _EXCLUSIVE = 0x80, 0x20, 0x01
+_PRESENT = 0x80
+_FILE_OR_SHARED_MEMORY = 0x20
+_EXCLUSIVE = 0x01
 _PRIVATE_REGION = re.compile(rb"\n([0-9a-f]+)-([0-9a-f]+) rw-p 0+ 00:00 0 ")
 
 
@@ -35,7 +37,8 @@ class Inheritance:
             self._offsets = _spots(self._pid)
         try:
             with open(f"/proc/{self._pid}/pagemap", "rb", buffering=0) as file:
-                descriptor, size = file.fileno(), _PAGES_PER_SPOT * _ENTRY_BYTES
+                descriptor = file.fileno()
+                size = _PAGES_PER_SPOT * _ENTRY_BYTES
                 entries = b"".join([os.pread(descriptor, size, offset) for offset in self._offsets])
         except OSError:
             return

@@ -1,4 +1,4 @@
-"""`gpu-oom-risk`: what the run needs at its peak, against what the card can give it.
+"""`gpu-oom-risk`: what the run needs at its peak, against what the GPU can give it.
 
 What torch merely caches is not needed: it is handed back before an allocation fails.
 """
@@ -16,7 +16,7 @@ from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
 from watchtrain.records.hardware import CudaDevice
-from watchtrain.rules.hardware.cards import Card, cards_in_use
+from watchtrain.rules.hardware.gpus import GpuState, gpus_in_use
 from watchtrain.rules.hardware.outlook import OUTSIZED_ADVICE, Memory, Outlook, outsized_batch
 from watchtrain.rules.rule import Context
 
@@ -26,24 +26,24 @@ _PEAK_SECONDS = 60.0
 _SETTLING_ROWS = 5
 _MIN_RETRIES = 3
 _NEWCOMER_SECONDS = 600.0
-_NEWCOMER_SHARE = 0.05  # of the card
+_NEWCOMER_SHARE = 0.05  # of the GPU
 
 _KEPT_ADVICE = "Look for tensors that are kept every step: store loss.item(), or detach().cpu() of outputs."
 _SMALLER_ADVICE = (
     "Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing."
 )
-_SHARED_ADVICE = "Move one of them to another GPU, or ask the scheduler for a card of your own."
+_SHARED_ADVICE = "Move one of them to another GPU, or ask the scheduler for a GPU of your own."
 _FRAGMENTS_ADVICE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad batches to fewer sizes."
 
 
 class _Balance(NamedTuple):
-    """A card's memory, for the rank that holds the most of it."""
+    """A GPU's memory, for the rank that holds the most of it."""
 
-    card: Card
+    gpu: GpuState
     allocator: Table  # empty if the run does not use torch's
     needed_bytes: float
     room_bytes: float  # what the allocator can reach
-    outside: Floats  # what is in use outside the allocator, at each of the card's readings
+    outside: Floats  # what is in use outside the allocator, at each of the GPU's readings
 
     @property
     def free_bytes(self) -> float:
@@ -51,39 +51,40 @@ class _Balance(NamedTuple):
 
 
 def check(context: Context) -> Iterator[Finding]:
-    cards = [] if context.final else cards_in_use(context)
-    outlook = Outlook(context, _KIND) if cards else None
-    for card in cards:
-        if outlook and (balance := _balance(card, outlook.warm)):
+    gpus = [] if context.final else gpus_in_use(context)
+    outlook = Outlook(context, _KIND) if gpus else None
+    for gpu in gpus:
+        if outlook and (balance := _balance(gpu, outlook.warm)):
             found = _filling(context, outlook, balance) or _taken(context, outlook, balance)
             if found := found or _pressed(context, outlook, balance):
-                several = len(context.run.ranks) > 1 and len(card.ranks) == 1
-                yield found._replace(rank=card.ranks[0].number if several else None)
+                several = len(context.run.ranks) > 1 and len(gpu.ranks) == 1
+                yield found._replace(rank=gpu.ranks[0].number if several else None)
 
 
-def _balance(card: Card, warm: float) -> _Balance | None:
-    held = [
-        (rank.table(tables.ALLOCATOR, card.uuid), rank.fact(CudaDevice, card.uuid)) for rank in card.ranks
-    ]
+def _balance(gpu: GpuState, warm: float) -> _Balance | None:
+    held = [(rank.table(tables.ALLOCATOR, gpu.uuid), rank.fact(CudaDevice, gpu.uuid)) for rank in gpu.ranks]
     allocator, device = max(held, key=lambda one: one[0].last("reserved_bytes") or 0, default=(Table(), None))
-    readings, needed, rooms = card.readings, 0.0, []
+    readings = gpu.readings
+    needed = 0.0
+    rooms = []
     outside = readings["memory_bytes"]
     if len(allocator) and device:
         needed = _needed_bytes(allocator, warm)
         outside = outside - np.interp(readings.time, allocator.time, allocator["reserved_bytes"])
         rooms.append(device.total_bytes * (device.memory_fraction or 1.0))
     if (limit := readings.last("memory_limit_bytes")) is not None:
-        # The allocator is not read within a step, so the card's later readings have no counterpart.
+        # The allocator is not read within a step, so the GPU's later readings have no counterpart.
         stop = readings.time.searchsorted(allocator.time[-1] + 1) if len(allocator) else len(readings)
         latest = [size for size in outside[:stop][-_SETTLING_ROWS:].tolist() if math.isfinite(size)]
         if latest:
             rooms.append(limit - max(statistics.median(latest) if len(allocator) else latest[-1], 0.0))
-    return _Balance(card, allocator, needed, min(rooms), outside) if rooms and math.isfinite(needed) else None
+    return _Balance(gpu, allocator, needed, min(rooms), outside) if rooms and math.isfinite(needed) else None
 
 
 def _needed_bytes(allocator: Table, warm: float) -> float:
     """torch's peak, unless the run has since made its steps with less, as after cuDNN's first trials."""
-    recent, steady = allocator.between(allocator.time[-1] - _PEAK_SECONDS), allocator.between(warm)
+    recent = allocator.between(allocator.time[-1] - _PEAK_SECONDS)
+    steady = allocator.between(warm)
     peak = float(np.minimum(recent["peak_bytes"], recent["reserved_bytes"]).max())
     outdated = np.flatnonzero(steady["reserved_bytes"] < steady["peak_bytes"])
     outdated = outdated[steady["peak_bytes"][outdated] == recent["peak_bytes"][-1]]
@@ -94,29 +95,32 @@ def _needed_bytes(allocator: Table, warm: float) -> float:
 
 
 def _filling(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
-    card, allocator = balance.card, balance.allocator
-    name = f"{card.name}'s memory"
+    gpu = balance.gpu
+    allocator = balance.allocator
+    name = f"{gpu.name}'s memory"
     if (allocated := allocator.last("allocated_bytes")) is not None:
         # Readings fall between steps, below the peak within one.
         full = max(allocated, _recent_top(allocator)) + balance.free_bytes
-        if growth := outlook.growth(card.uuid, allocator.time, allocator["allocated_bytes"], full):
+        if growth := outlook.growth(gpu.uuid, allocator.time, allocator["allocated_bytes"], full):
             return outlook.forecast(
-                Memory(card.uuid, name, balance.room_bytes, "tensors pile up"), growth, _KEPT_ADVICE
+                Memory(gpu.uuid, name, balance.room_bytes, "tensors pile up"), growth, _KEPT_ADVICE
             )
-    limit = card.readings.last("memory_limit_bytes")
+    limit = gpu.readings.last("memory_limit_bytes")
     if limit is None:
         return None
-    growth = outlook.growth(card.uuid, card.readings.time, balance.outside, limit - balance.needed_bytes)
+    growth = outlook.growth(gpu.uuid, gpu.readings.time, balance.outside, limit - balance.needed_bytes)
     if growth is None:
         return None
-    grower, advice = "it grows", "Look for arrays on the GPU that are kept every step."
-    others = card.readings.between(context.now - growth.window_seconds)["others_memory_bytes"]
+    grower = "it grows"
+    advice = "Look for arrays on the GPU that are kept every step."
+    others = gpu.readings.between(context.now - growth.window_seconds)["others_memory_bytes"]
     if others[-1] - others[0] > growth.bytes_per_second * growth.window_seconds / 2:
-        grower, advice = f"{_stranger(card)} grows", _SHARED_ADVICE
+        grower = f"{_stranger(gpu)} grows"
+        advice = _SHARED_ADVICE
     elif len(allocator):
         grower = "outside torch's allocator, it grows"
         advice = "See in nvidia-smi whether it is another process, or another library in this one."
-    return outlook.forecast(Memory(card.uuid, name, limit, grower), growth, advice)
+    return outlook.forecast(Memory(gpu.uuid, name, limit, grower), growth, advice)
 
 
 def _recent_top(allocator: Table) -> float:
@@ -125,50 +129,55 @@ def _recent_top(allocator: Table) -> float:
 
 def _taken(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
     """Another process came, and there is no room for as much again."""
-    card = balance.card
-    first = card.readings.time.searchsorted(max(context.now - _NEWCOMER_SECONDS, outlook.warm))
-    others, limit = card.readings["others_memory_bytes"][first:], card.readings.last("memory_limit_bytes")
+    gpu = balance.gpu
+    first = gpu.readings.time.searchsorted(max(context.now - _NEWCOMER_SECONDS, outlook.warm))
+    others = gpu.readings["others_memory_bytes"][first:]
+    limit = gpu.readings.last("memory_limit_bytes")
     if limit is None or len(others) < 2 * _SETTLING_ROWS:
         return None
     if math.isnan(others[-1]):
-        if len(card.ranks) != 1 or (card.readings.last("processes") or 0) < 2:
+        if len(gpu.ranks) != 1 or (gpu.readings.last("processes") or 0) < 2:
             return None
         others = balance.outside[first:]  # the list has the host's process ids, and one more than the run
     taken = float(others[-_SETTLING_ROWS:].min()) - max(float(np.fmin.reduce(others)), 0.0)
     if not taken > max(_NEWCOMER_SHARE * limit, balance.free_bytes):
         return None
-    message = f"{card.name} has {words.size(balance.free_bytes)} to spare, since {_stranger(card)} took "
-    return Finding(_KIND, "warning", message + words.size(taken), _SHARED_ADVICE, subject=card.uuid)
+    message = f"{gpu.name} has {words.size(balance.free_bytes)} to spare, since {_stranger(gpu)} took "
+    return Finding(_KIND, "warning", message + words.size(taken), _SHARED_ADVICE, subject=gpu.uuid)
 
 
 def _pressed(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
-    """Thin headroom, or an allocator that already fails. A full card alone says nothing: libraries cache."""
-    card, allocator = balance.card, balance.allocator
+    """Thin headroom, or an allocator that already fails. A full GPU alone says nothing: libraries cache."""
+    gpu = balance.gpu
+    allocator = balance.allocator
     if not len(allocator) or context.now < outlook.warm + _SETTLING_ROWS:
         return None
     recent = allocator.between(max(context.now - _PEAK_SECONDS, outlook.settled + 1))
     retries, ooms = (recent[name][-1] - recent[name][0] if len(recent) else 0 for name in ("retries", "ooms"))
     peak = f"{words.size(balance.needed_bytes)} of {words.size(balance.room_bytes)}"
-    advice, evidence = _SMALLER_ADVICE, [f"The run needs {peak} at its peak."]
+    advice = _SMALLER_ADVICE
+    evidence = [f"The run needs {peak} at its peak."]
     if ooms > 0:
-        message = f"{card.name} ran out of memory {words.counted(ooms, 'time')} in the last minute"
+        message = f"{gpu.name} ran out of memory {words.counted(ooms, 'time')} in the last minute"
         evidence.append("The error was caught, and the run went on.")
     elif retries >= _MIN_RETRIES:
-        message = f"{card.name}'s allocator had to empty its cache {retries:,.0f} times in the last minute"
+        message = f"{gpu.name}'s allocator had to empty its cache {retries:,.0f} times in the last minute"
         evidence.append("Each time an allocation failed at first, and training waited for the GPU.")
         advice = f"{_FRAGMENTS_ADVICE} Failing that, use a smaller batch."
-    elif outlook.is_thin(card.uuid, balance.free_bytes, balance.room_bytes):
-        message = f"{card.name} has only {words.size(balance.free_bytes)} to spare at the run's peak"
+    elif outlook.is_thin(gpu.uuid, balance.free_bytes, balance.room_bytes):
+        message = f"{gpu.name} has only {words.size(balance.free_bytes)} to spare at the run's peak"
     else:
         return None
-    others = card.readings.last("others_memory_bytes") or 0.0
+    others = gpu.readings.last("others_memory_bytes") or 0.0
     if others > _NEWCOMER_SHARE * (balance.room_bytes + others):
-        message, advice = f"{message}: {_stranger(card)} holds {words.size(others)}", _SHARED_ADVICE
-    elif batch := outsized_batch(card.ranks):
-        message, advice = f"{message}: {batch}", OUTSIZED_ADVICE
-    return Finding(_KIND, "warning", message, advice, evidence=tuple(evidence), subject=card.uuid)
+        message = f"{message}: {_stranger(gpu)} holds {words.size(others)}"
+        advice = _SHARED_ADVICE
+    elif batch := outsized_batch(gpu.ranks):
+        message = f"{message}: {batch}"
+        advice = OUTSIZED_ADVICE
+    return Finding(_KIND, "warning", message, advice, evidence=tuple(evidence), subject=gpu.uuid)
 
 
-def _stranger(card: Card) -> str:
-    others = card.gpu.others if card.gpu else ()
+def _stranger(gpu: GpuState) -> str:
+    others = gpu.info.others if gpu.info else ()
     return f"another process ({others[0].name}, pid {others[0].pid})" if others else "another process"

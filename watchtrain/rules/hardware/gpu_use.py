@@ -1,4 +1,4 @@
-"""`low-gpu`: a card that is mostly idle while the run trains, and why."""
+"""`low-gpu`: a GPU that is mostly idle while the run trains, and why."""
 
 import re
 from collections.abc import Iterator
@@ -12,13 +12,13 @@ from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, Gpu
 from watchtrain.records.stacks import Frame
-from watchtrain.rules.hardware.cards import Card, TrainingTime, card, cards_in_use
+from watchtrain.rules.hardware.gpus import GpuState, TrainingTime, gpu_state, gpus_in_use
 from watchtrain.rules.rule import Context
 
 _KIND = "low-gpu"
 _CLEARS_AT = 1.15  # of the threshold
 _IDLE_UTILIZATION = 0.05
-_EMPTY_SHARE = 0.05  # of a card's memory
+_EMPTY_SHARE = 0.05  # of a GPU's memory
 _WAIT_SHARE_OF_IDLE = 0.4
 # The host waits in a sync while the GPU works, and the GPU then waits for the host. Without the
 # sync the two overlap, which saves about the share of the time that is spent in it.
@@ -32,28 +32,29 @@ def check(context: Context) -> Iterator[Finding]:
     known = context.host.facts(Gpu)
     if not known or context.final:
         return
-    training, used = TrainingTime(context), cards_in_use(context)
-    # A stray context, such as every rank may leave on the first card, does not make it the run's.
+    training = TrainingTime(context)
+    used = gpus_in_use(context)
+    # A stray context, such as every rank may leave on the first GPU, does not make it the run's.
     working = [one for one in used if one.ranks] or used
     yield from _underused(context, training, working)
-    spare = (card(context, gpu.subject, []) for gpu in known if not gpu.in_use)
+    spare = (gpu_state(context, gpu.subject, []) for gpu in known if not gpu.in_use)
     settings = (context.ranks[0].trainer and context.ranks[0].trainer.settings) or {}
     if not used or "CUDA_VISIBLE_DEVICES" in settings:
         yield from _unused([one for one in spare if _is_free(one, training)], all_on_cpu=not used)
 
 
-def _underused(context: Context, training: TrainingTime, cards: list[Card]) -> Iterator[Finding]:
+def _underused(context: Context, training: TrainingTime, gpus: list[GpuState]) -> Iterator[Finding]:
     limit = context.thresholds.low_gpu_utilization * (_CLEARS_AT if (_KIND, "") in context.firing else 1)
     measured = []
-    for one in cards:
+    for one in gpus:
         if (rows := training.latest(one.readings)) is not None:
             uses = one.readings["utilization"][rows]
             # Low in both halves, so that one pause is not enough.
             if all(half.mean() < limit for half in (uses[: len(uses) // 2], uses[len(uses) // 2 :])):
                 measured.append((float(uses.mean()), float(one.readings.time[rows[0]]), one))
-    # The cards of one process that splits a model take turns.
-    in_turns = len(context.ranks) == 1 and len(cards) > 1
-    if not measured or (in_turns and (len(measured) < len(cards) or sum(m[0] for m in measured) >= limit)):
+    # The GPUs of one process that splits a model take turns.
+    in_turns = len(context.ranks) == 1 and len(gpus) > 1
+    if not measured or (in_turns and (len(measured) < len(gpus) or sum(m[0] for m in measured) >= limit)):
         return
     use, since, idlest = min(measured, key=lambda found: found[0])
     rank = (idlest.ranks or context.ranks)[0]
@@ -100,7 +101,7 @@ def _cause(rank: Rank, since: float, use: float) -> tuple[str, str, Frame | None
     return "the host hands it work too slowly", advice, lines[0].frame if lines else None
 
 
-def _is_free(one: Card, training: TrainingTime) -> bool:
+def _is_free(one: GpuState, training: TrainingTime) -> bool:
     """Nobody is on it, so neither is the run, even where process ids cannot be matched."""
     rows = training.latest(one.readings)
     if rows is None or one.readings.last("processes"):
@@ -113,12 +114,12 @@ def _is_free(one: Card, training: TrainingTime) -> bool:
     return bool(np.isfinite(use).all() or (filled < _EMPTY_SHARE).all())
 
 
-def _unused(cards: list[Card], *, all_on_cpu: bool) -> Iterator[Finding]:
-    if not cards:
+def _unused(gpus: list[GpuState], *, all_on_cpu: bool) -> Iterator[Finding]:
+    if not gpus:
         return
-    first = cards[0]
-    which = f"{first.name} ({first.gpu.model})" if first.gpu else first.name
-    more = f" and {len(cards) - 1} more stand" if len(cards) > 1 else " stands"
+    first = gpus[0]
+    which = f"{first.name} ({first.info.model})" if first.info else first.name
+    more = f" and {len(gpus) - 1} more stand" if len(gpus) > 1 else " stands"
     if all_on_cpu:
         advice = "Move the model and each batch with .to('cuda'), and check that torch.cuda.is_available()."
         message = f"The run trains on the CPU, while {which}{more} unused"

@@ -20,7 +20,8 @@ _WINDOW_FACTOR = 3.0
 _BLOCKS = 5
 _EDGES = np.linspace(-1, 0, _BLOCKS, endpoint=False)
 # The range around the median in which every block's rate must lie.
-_SLOWEST, _FASTEST = 0.3, 2.6
+_SLOWEST = 0.3
+_FASTEST = 2.6
 # Where growth is expected, noise must not pass for levelling off: the rate must fall to this.
 _CLEAR_SLOWING = 0.8
 

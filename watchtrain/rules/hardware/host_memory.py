@@ -48,7 +48,8 @@ def check(context: Context) -> Iterator[Finding]:
 
 
 def _memory(context: Context, outlook: Outlook, table: Table) -> Finding | None:
-    used, limit = table.last("memory_bytes"), table.last("memory_limit_bytes")
+    used = table.last("memory_bytes")
+    limit = table.last("memory_limit_bytes")
     if used is None or limit is None:
         return None
     recent = table.between(context.now - _PEAK_SECONDS)
@@ -70,7 +71,8 @@ def _memory(context: Context, outlook: Outlook, table: Table) -> Finding | None:
         message += f": others on this machine hold {words.size(others)}"
         advice = "Stop or move what else runs here: the kernel kills the largest process when none is left."
     elif batch := outsized_batch(context.ranks):
-        message, advice = f"{message}: {batch}", OUTSIZED_ADVICE
+        message = f"{message}: {batch}"
+        advice = OUTSIZED_ADVICE
     trainers, workers = (
         words.size(sum(rank.table(tables.PROCESSES).last(column) or 0.0 for rank in context.ranks))
         for column in ("memory_bytes", "worker_memory_bytes")

@@ -27,7 +27,8 @@ class Outlook:
     """One look at a host's run."""
 
     def __init__(self, context: Context, kind: str) -> None:
-        self._context, self._kind = context, kind
+        self._context = context
+        self._kind = kind
         rank = self._rank = context.ranks[0]
         steps = rank.history.steps.between(rank.started + rank.clock_shift)
         times = steps.time[steps["step"].searchsorted(1) :][:_WARM_UP_STEPS] - rank.clock_shift
@@ -68,7 +69,8 @@ class Outlook:
         return free_bytes < share * limit_bytes * (_CLEARS_AT if self.reported(subject) else 1)
 
     def forecast(self, memory: "Memory", growth: Growth, advice: str, *evidence: str) -> Finding:
-        seconds, rate = growth.seconds_to_full, growth.bytes_per_second
+        seconds = growth.seconds_to_full
+        rate = growth.bytes_per_second
         used = max(memory.limit_bytes - seconds * rate, 0.0)
         step_seconds = timing.wall_seconds_per_step(self._rank)
         step = None if step_seconds is None else _round_step(self._rank.step, seconds / step_seconds)
@@ -95,7 +97,8 @@ class Outlook:
 
     def _seconds_of_first_pass_left(self) -> float:
         """For how long growth may still be a cache that fills; infinite once it cannot be."""
-        rank, pulse = self._rank, self._rank.pulse
+        rank = self._rank
+        pulse = self._rank.pulse
         if pulse is None:
             return math.inf
         training = pulse.phase == tables.TRAINING

@@ -1,4 +1,4 @@
-"""`throttled`: a card lowers its clock to protect itself. The power cap is ordinary under load."""
+"""`throttled`: a GPU lowers its clock to protect itself. The power cap is ordinary under load."""
 
 from collections.abc import Iterator
 
@@ -6,38 +6,43 @@ import numpy as np
 
 from watchtrain.model import words
 from watchtrain.records.findings import Finding
-from watchtrain.rules.hardware.cards import TrainingTime, cards_in_use
+from watchtrain.rules.hardware.gpus import TrainingTime, gpus_in_use
 from watchtrain.rules.rule import Context
 
 _KIND = "throttled"
 # NVML's reasons for a lower clock.
-_HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
+_HARDWARE_SLOWDOWN = 0x8
+_SOFTWARE_THERMAL = 0x20
+_HARDWARE_THERMAL = 0x40
+_POWER_BRAKE = 0x80
 _HOT = _SOFTWARE_THERMAL | _HARDWARE_THERMAL
 _HARMFUL = _HOT | _HARDWARE_SLOWDOWN | _POWER_BRAKE
-_FIRES_AT, _CLEARS_AT = 0.5, 0.25  # of the readings
+_FIRES_AT = 0.5
+_CLEARS_AT = 0.25
 _HARMLESS_CLOCK_SHARE = 0.9
 
 
 def check(context: Context) -> Iterator[Finding]:
-    cards = [] if context.final else cards_in_use(context)
-    training = TrainingTime(context) if cards else None
-    for card in cards:
-        readings = card.readings
+    gpus = [] if context.final else gpus_in_use(context)
+    training = TrainingTime(context) if gpus else None
+    for gpu in gpus:
+        readings = gpu.readings
         if training is None or (rows := training.latest(readings)) is None:
             continue
         reasons = np.fmax(readings["throttle_reasons"][rows], 0).astype(int) & _HARMFUL
         share = np.count_nonzero(reasons) / len(rows)
-        if share < (_CLEARS_AT if (_KIND, card.uuid) in context.firing else _FIRES_AT):
+        if share < (_CLEARS_AT if (_KIND, gpu.uuid) in context.firing else _FIRES_AT):
             continue
-        clock, fastest = readings["clock_megahertz"][rows].mean(), readings.last("clock_limit_megahertz")
+        clock = readings["clock_megahertz"][rows].mean()
+        fastest = readings.last("clock_limit_megahertz")
         if fastest and clock >= _HARMLESS_CLOCK_SHARE * fastest:
             continue
         evidence = [f"Its clock was held down in {words.percent(share)} of the latest readings."]
         if fastest and clock > 0:
             evidence.append(f"It runs at {clock:,.0f} of {fastest:,.0f} MHz.")
         cause, advice = _cause(int(np.bitwise_or.reduce(reasons)), readings.last("temperature_celsius"))
-        message = f"{card.name} is slowed {cause}"
-        yield Finding(_KIND, "warning", message, advice, evidence=tuple(evidence), subject=card.uuid)
+        message = f"{gpu.name} is slowed {cause}"
+        yield Finding(_KIND, "warning", message, advice, evidence=tuple(evidence), subject=gpu.uuid)
 
 
 def _cause(reasons: int, celsius: float | None) -> tuple[str, str]:
@@ -46,5 +51,5 @@ def _cause(reasons: int, celsius: float | None) -> tuple[str, str]:
         heat = "" if celsius is None else f", at {celsius:.0f} °C"
         return f"by heat{heat}", f"Check its fans and airflow. {move}"
     if reasons & _POWER_BRAKE:
-        return "by the power supply's brake", f"Check the power supply and the card's cables. {move}"
+        return "by the power supply's brake", f"Check the power supply and the GPU's cables. {move}"
     return "by its own hardware protection", f"Check its cooling and power supply. {move}"

@@ -34,7 +34,8 @@ class _Link:
         self.failure: RunError | None = None  # of the latest try to log in
         self._login: Login | None = None
         self._logging_in = threading.Lock()
-        self._retry_at, self._retry_seconds = -math.inf, _FIRST_RETRY_SECONDS
+        self._retry_at = -math.inf
+        self._retry_seconds = _FIRST_RETRY_SECONDS
         atexit.register(lambda: self._login.close() if self._login else None)
 
     @property
@@ -61,10 +62,12 @@ class _Link:
             try:
                 self._login = Login(self.host, may_ask=may_ask)
             except RunError as error:
-                self.failure, self._retry_at = error, time.monotonic() + self._retry_seconds
+                self.failure = error
+                self._retry_at = time.monotonic() + self._retry_seconds
                 self._retry_seconds = min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
                 raise
-            self.failure, self._retry_seconds = None, _FIRST_RETRY_SECONDS
+            self.failure = None
+            self._retry_seconds = _FIRST_RETRY_SECONDS
             return self._login
 
     def renew(self) -> None:
@@ -195,7 +198,8 @@ class RemoteFeed:
             self._offsets[stream] = offset + len(data)
             return [Chunk(self._renamed(stream), offset, data)]
         elif isinstance(message, protocol.Status):
-            self._has_history, self._far_trouble = True, message.trouble
+            self._has_history = True
+            self._far_trouble = message.trouble
             presences = [one._replace(stream=self._renamed(one.stream)) for one in message.presences]
             self._presences |= {one.stream: (one, time.monotonic()) for one in presences}
             return [*presences]
@@ -206,7 +210,8 @@ class RemoteFeed:
         return f"{stream}~{self._restarts:06}" if self._restarts else stream
 
     def _link_trouble(self) -> str | None:
-        host, silence = self._link.host, time.monotonic() - self._login.heard
+        host = self._link.host
+        silence = time.monotonic() - self._login.heard
         if self._link.login is self._login:
             return (
                 f"no answer from {host} for {words.duration(round(silence))}"

@@ -70,11 +70,14 @@ class Login:
             raise
         finally:
             limit.cancel()
-        self.is_up, self._is_relaying, self.heard = True, False, time.monotonic()
+        self.is_up = True
+        self._is_relaying = False
+        self.heard = time.monotonic()
         threading.Thread(target=self._deliver, daemon=True).start()
 
     def new_mailbox(self) -> tuple[int, Mailbox]:
-        number, mailbox = next(self._numbers), Mailbox()
+        number = next(self._numbers)
+        mailbox = Mailbox()
         self._mailboxes[number] = mailbox
         if not self.is_up:
             mailbox.put(None)

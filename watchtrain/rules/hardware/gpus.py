@@ -1,4 +1,4 @@
-"""A host's cards, and their readings from the time in which the run was training."""
+"""A host's GPUs, and their readings from the time in which the run was training."""
 
 from typing import NamedTuple
 
@@ -22,30 +22,30 @@ _READING_SECONDS = 1.0
 _SHORTEST_PHASE_SECONDS = 0.1
 
 
-class Card(NamedTuple):
+class GpuState(NamedTuple):
     uuid: str
-    gpu: Gpu | None  # None where NVML does not know it
+    info: Gpu | None  # None where NVML does not know it
     readings: Table
     ranks: list[Rank]  # that hold torch's memory on it
 
     @property
     def name(self) -> str:
-        return f"GPU {self.gpu.number}" if self.gpu else "The GPU"
+        return f"GPU {self.info.number}" if self.info else "The GPU"
 
 
-def cards_in_use(context: Context) -> list[Card]:
+def gpus_in_use(context: Context) -> list[GpuState]:
     holders: dict[str, list[Rank]] = {gpu.subject: [] for gpu in context.host.facts(Gpu) if gpu.in_use}
     for rank in context.ranks:
         for device in rank.facts(CudaDevice):
             holders.setdefault(device.subject, []).append(rank)
-    return [card(context, uuid, ranks) for uuid, ranks in holders.items()]
+    return [gpu_state(context, uuid, ranks) for uuid, ranks in holders.items()]
 
 
-def card(context: Context, uuid: str, ranks: list[Rank]) -> Card:
-    """A card that has stopped answering has no readings."""
+def gpu_state(context: Context, uuid: str, ranks: list[Rank]) -> GpuState:
+    """A GPU that has stopped answering has no readings."""
     readings = context.host.table(tables.GPU, uuid)
     fresh = len(readings) and readings.time[-1] > context.now - _FRESH_SECONDS
-    return Card(uuid, context.host.fact(Gpu, uuid), readings if fresh else Table(), ranks)
+    return GpuState(uuid, context.host.fact(Gpu, uuid), readings if fresh else Table(), ranks)
 
 
 class TrainingTime:
@@ -64,7 +64,8 @@ class TrainingTime:
         spans = np.concatenate([np.empty((2, 0)), *([one.time, one["seconds"]] for one in recent)], axis=1)
         spans = spans[:, spans[1] >= _SHORTEST_PHASE_SECONDS]
         ends, seconds = spans[:, spans[0].argsort()]
-        self._phase_ends, self._phase_starts = ends + _READING_SECONDS, np.append(ends - seconds, np.inf)
+        self._phase_ends = ends + _READING_SECONDS
+        self._phase_starts = np.append(ends - seconds, np.inf)
 
     def latest(self, readings: Table) -> NDArray[np.intp] | None:
         """The indices of the latest rows, if there are enough to judge by."""
