@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.streams import START, FakeHost
-from watchtrain.cli import export
 from watchtrain.cli.main import main
+from watchtrain.report import export
 
 FIXED = ["step", "time", "step_seconds", "wait_seconds", "loss"]
 
@@ -65,7 +65,7 @@ def test_every_value_comes_back_exactly(steps):
     host = FakeHost()
     for values in steps:
         host.steps(1, **values)
-    text = b"".join(export._json_lines(export._columns(host.run, None)))
+    text = b"".join(export.as_json_lines(export.export_columns([host.run.lead])))
     found = [{k: repr(float(v)) for k, v in json.loads(line).items() if len(k) == 1} for line in text.split()]
     assert found == [{name: repr(value) for name, value in values.items()} for values in steps]
 

@@ -39,7 +39,7 @@ def test_the_json_report_has_the_promised_shape(runs_folder, command):
     promised = {"id": "fake01", "name": "resnet50", "state": "finished", "steps": 100, "dropped": 0}
     assert promised.items() <= report["run"].items()
     assert list(report["time"]) == ["data_wait", "compute", "validation", "checkpoint", "other"]
-    assert sum(report["time"].values()) == pytest.approx(1)
+    assert list(report["time"].values()) == pytest.approx([0.6, 0.4, None, None, 0], abs=1e-4)
     (finding,) = report["findings"]
     assert {
         "kind": "input-bound",

@@ -101,7 +101,7 @@ def test_wall_time_splits_into_shares_and_the_eta_includes_validation():
         host.phase("plotting", 6.0)
         host.steps(100, seconds=0.1, wait=0.04)
     expected = {"data_wait": 0.2, "compute": 0.3, "validation": 0.15, "checkpoint": 0.05, "other": 0.3}
-    assert timing.time_split(host.run.lead).shares() == pytest.approx(expected, abs=1e-4)
+    assert timing.shares(host.run.lead) == pytest.approx(expected, abs=1e-4)
     assert timing.eta_seconds(host.run) == pytest.approx(200, rel=0.06)
 
 

@@ -24,7 +24,7 @@ def test_a_sick_run_tells_its_whole_story_on_the_first_screen(view, size):
     screen = view(scenes.sick(), size=size).look()
     assert not missing(
         screen,
-        *("starved", "● running", "step 4,001/9,000", "ETA 9 min > limit 5 min", "live"),
+        *("starved", "● running", "step 4,001/9,000", "ETA 9 min, but job ends in 5 min", "live"),
         *("▲ INPUT-BOUND", "train.py:31", "try num_workers=8"),
         *("loss 0.4125", "val 0.5023", "step time 100 ms", "wait 63 ms"),
         *("GPU 0 memory 9.5 GiB", "limit 11 GiB", "full in ~3 min", "GPU use", "0: 35%", "1: 36%"),
@@ -192,3 +192,9 @@ def test_losses_lead_the_metrics_and_counters_come_last(view):
 def test_a_small_chart_of_overlaid_runs_gives_every_figure_and_leaves_out_the_names(view):
     runs = scenes.healthy("first", epochs=1), scenes.healthy("second", epochs=1, wait=0.03)
     assert not missing(view(*runs, size=(80, 24)).look(), "━ 40 ms", "━ 67 ms")
+
+
+def test_no_findings_comes_with_what_was_not_checked(view):
+    viewer = view(scenes.healthy(), size=SIZES[-1])
+    assert "✓ No findings · not checked: " in viewer.look()
+    assert "Not checked: GPU: none seen. no NVIDIA driver on this host." in viewer.press("3")

@@ -54,7 +54,7 @@ def test_a_finding_has_evidence_advice_source_and_stacks(view):
         "✓ slowdown",
         "try num_workers=8",
         "60 ms is waiting",
-        "rank 0 · pid 100 · spinning",
+        "trainer (pid 100), rank 0 · spinning",
     ):
         assert text in screen
     assert "▸ 31 │         image = Image.open" in screen and "  30 │" in screen
@@ -87,9 +87,9 @@ def test_the_time_page_follows_the_zoom(view):
             fake.steps(10, 0.1, wait, loss=1.0)
             fake.sample(Site(frame, "", tables.TRAINING, bool(wait), False), 1.0)
     viewer = view(fake)
-    assert "loss.backward()" in viewer.press("4") and "wait         38%" in viewer.look()
+    assert "loss.backward()" in viewer.press("4") and "data wait    38%" in viewer.look()
     screen = viewer.press("+ +")
-    assert "wait         76%" in screen and "Image.open" in screen and "loss.backward()" not in screen
+    assert "data wait    76%" in screen and "Image.open" in screen and "loss.backward()" not in screen
 
 
 def test_a_wait_that_was_not_measured_is_not_shown_as_none(view):
@@ -124,14 +124,16 @@ def test_the_slow_rank_is_on_top_and_leads_to_its_host(view, runs_folder):
         fake.save(runs_folder)
     viewer = view("fake01")
     screen = viewer.press("6")
-    assert "8 ranks on 2 hosts" in screen and "▸    6  node1" in screen
+    assert "8 ranks on 2 nodes" in screen and "▸    6  node1" in screen
     assert "stacks of rank 6" in screen and "train.py:31 in __getitem__" in screen
     assert "node1  host 2 of 2" in viewer.press("enter")
     assert "node0  host 1 of 2" in viewer.press("h")
 
 
 def test_old_stacks_say_how_old_they_are(view):
-    assert re.search(r"rank 0 · pid 100 · spinning.* · \d+ s old", view(scenes.sick()).press("6"))
+    assert re.search(
+        r"trainer \(pid 100\), rank 0 · spinning.* · last sample, \d+ s old", view(scenes.sick()).press("6")
+    )
 
 
 def test_stacks_can_be_asked_for(view, runs_folder):

@@ -3,10 +3,13 @@
 import argparse
 import gc
 import os
+import signal
 import sys
+import threading
 from typing import Literal
 
-from watchtrain.cli.main import RUN_HELP
+from watchtrain.cli import faults
+from watchtrain.cli.arguments import RUN_HELP, not_empty
 from watchtrain.runs.errors import NoRunYet, RunError
 
 _MAX_RUNS = 8
@@ -14,7 +17,9 @@ _LIGHT_BACKGROUNDS = ("7", "15")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"{RUN_HELP}; several are overlaid")
+    parser.add_argument(
+        "runs", nargs="*", type=not_empty, metavar="RUN", help=f"{RUN_HELP}; several are overlaid"
+    )
     parser.add_argument(
         "--theme", choices=("dark", "light"), help="default: dark, unless COLORFGBG names a light background"
     )
@@ -32,8 +37,6 @@ def run(arguments: argparse.Namespace) -> int:
         return follow(arguments.runs)
     if len(arguments.runs) > _MAX_RUNS:
         raise RunError(f"at most {_MAX_RUNS} runs can be overlaid, not {len(arguments.runs)}")
-    # The charts do no linear algebra, and a pool of threads for it costs start-up time on a large node.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ESCDELAY", "25")  # milliseconds; read by Textual as it is imported
     for name in ("COLUMNS", "LINES"):  # Textual would take an exported size over the terminal's, for good
         os.environ.pop(name, None)
@@ -42,7 +45,16 @@ def run(arguments: argparse.Namespace) -> int:
     from watchtrain.runs.sources import open_feed
     from watchtrain.tui.source import Source
 
-    sources = []
+    sources: list[Source] = []
+    failures: list[BaseException] = []
+
+    def note_failure(failure: threading.ExceptHookArgs) -> None:
+        """Of a thread that reads a run. The dashboard would otherwise wait for it for ever."""
+        failures.append(failure.exc_value or failure.exc_type())
+        for source in sources:
+            source.error = faults.describe(failures[0])
+
+    threading.excepthook = note_failure
     for reference in list(dict.fromkeys(arguments.runs)) or [None]:
         # Now, while ssh can still ask for a password. The run is then read while Textual is imported.
         try:
@@ -60,7 +72,10 @@ def run(arguments: argparse.Namespace) -> int:
     light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in _LIGHT_BACKGROUNDS
     glyphs = arguments.glyphs or _glyphs_of_terminal()
     app = DashboardApp(sources, light=arguments.theme == "light" if arguments.theme else light, glyphs=glyphs)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the terminal is put back in order
     app.run()
+    if failure := app.failure or next(iter(failures), None):
+        raise failure
     return app.return_code or 0
 
 

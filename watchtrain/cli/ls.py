@@ -1,9 +1,10 @@
 import argparse
 import json
-import math
 
-from watchtrain.cli import text
+from watchtrain.cli import output
+from watchtrain.cli.arguments import not_empty
 from watchtrain.model import words
+from watchtrain.report import layout
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.runs.summary import Summary
@@ -12,7 +13,9 @@ _MAX_NAME_LENGTH = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("host", nargs="?", metavar="HOST:", help="list another machine's runs, through ssh")
+    parser.add_argument(
+        "host", type=not_empty, nargs="?", metavar="HOST:", help="list another machine's runs, through ssh"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -24,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps([_as_json(summary) for summary in runs], indent=2))
     elif runs:
         heading = ("ID", "NAME", "STATE", "STEP", "ETA", "JOB", "STARTED", "SIZE", "FINDING")
-        text.say(text.columns([heading, *map(_as_row, runs)]))
+        output.say(layout.columns([heading, *map(_as_row, runs)]))
     else:
         print("No runs yet. Start one with: watchtrain run -- python train.py")
     return 0
@@ -39,7 +42,7 @@ def _as_json(run: Summary) -> dict[str, object]:
         "steps": run.step,
         "total_steps": run.total_steps,
         "eta_seconds": run.eta_seconds,
-        "loss": run.loss if run.loss is not None and math.isfinite(run.loss) else None,
+        "loss": layout.json_number(run.loss),
         "job": run.job,
         "host": run.host,
         "started": run.started,
@@ -50,15 +53,14 @@ def _as_json(run: Summary) -> dict[str, object]:
 
 
 def _as_row(run: Summary) -> tuple[str, ...]:
-    name = run.name if len(run.name) <= _MAX_NAME_LENGTH else run.name[: _MAX_NAME_LENGTH - 1] + "…"
     return (
         run.id,
-        name,
+        layout.shortened(run.name, _MAX_NAME_LENGTH),
         run.state,
-        text.progress(run.step, run.total_steps),
+        layout.progress(run.step, run.total_steps),
         words.duration(run.eta_seconds),
         run.job or words.UNKNOWN,
-        text.clock(run.started),
+        layout.clock(run.started),
         words.size(run.size_bytes),
         f"{run.worst_kind} ({run.worst_severity})" if run.worst_kind else run.worst_message or "",
     )

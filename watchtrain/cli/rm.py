@@ -2,14 +2,15 @@ import argparse
 import os
 import shutil
 
-from watchtrain.cli import text
+from watchtrain.cli import output
+from watchtrain.cli.arguments import not_empty
 from watchtrain.runs.catalog import local_runs, matching_runs
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.summary import Summary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="a name, id, job id or path")
+    parser.add_argument("runs", nargs="+", type=not_empty, metavar="RUN", help="a name, id, job id or path")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,13 +22,13 @@ def run(arguments: argparse.Namespace) -> int:
             shutil.rmtree(summary.path)
         except OSError as error:
             raise RunError(f"cannot delete {summary.path}: {error.strerror}") from None
-        text.say([f"Deleted {summary.name} ({summary.id})"])
+        output.say([f"Deleted {summary.name} ({summary.id})"])
     return 0
 
 
 def _only(reference: str, runs: list[Summary]) -> Summary:
     at_path = [run for run in runs if os.path.realpath(run.path) == os.path.realpath(reference)]
-    if not reference or (not at_path and os.sep in reference and os.path.exists(reference)):
+    if not at_path and os.sep in reference and os.path.exists(reference):
         raise RunError(f"{reference!r} is not one of the runs that watchtrain ls lists")
     try:
         first, *others = at_path or matching_runs(reference, runs)

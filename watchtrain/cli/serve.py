@@ -16,7 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if sys.stdout.isatty():
         raise RunError("serve is started by ssh: on the other machine, run watchtrain attach HOST:RUN")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # login nodes have many cores and few threads to spare
     with contextlib.suppress(BrokenPipeError):
         Server(sys.stdin.buffer, sys.stdout.buffer).serve()
     os._exit(0)  # without waiting for a thread that is writing, or hangs on a disk

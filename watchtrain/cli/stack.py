@@ -2,12 +2,12 @@ import argparse
 import json
 import time
 
-from watchtrain.cli import text
-from watchtrain.cli.main import RUN_HELP
+from watchtrain.cli import output
+from watchtrain.cli.arguments import RUN_HELP, not_empty
 from watchtrain.model import words
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
-from watchtrain.report.findings import stack_json
+from watchtrain.report.stacks import stack_json, stack_lines
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
@@ -16,7 +16,7 @@ _ANSWER_SECONDS = 15.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", nargs="?", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("run", nargs="?", type=not_empty, metavar="RUN", help=RUN_HELP)
     parser.add_argument("--all", action="store_true", help="show the libraries' frames too")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -33,11 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps([stack_json(stack) for stack in stacks], indent=2))
         return 0
     heading = f"{state.name}: {state.state}, step {state.step:,}"
-    text.say([heading if state.state == "running" else f"{heading}; these are the last stacks stored"])
-    text.say(f"{host.name} did not answer: its stacks are the last ones stored" for host in silent)
-    text.say(["", *text.stack_lines(stacks, several_ranks=len(state.ranks) > 1, whole=arguments.all)])
+    output.say([heading if state.state == "running" else f"{heading}; these are the last stacks stored"])
+    output.say(f"{host.name} did not answer: its stacks are the last ones stored" for host in silent)
+    output.say(["", *stack_lines(stacks, several_ranks=len(state.ranks) > 1, whole=arguments.all)])
     if dead := [rank.number for rank in state.current_ranks if rank.state != state.state]:
-        text.say([f"No longer running: {words.ranks(dead)}"])
+        output.say([f"No longer running: {words.ranks(dead)}"])
     return 0
 
 

@@ -7,16 +7,14 @@ import sys
 import time
 from collections.abc import Iterator
 
-from watchtrain.cli import text
-from watchtrain.cli.main import RUN_HELP
-from watchtrain.common import metric_names
-from watchtrain.model import timing, words
+from watchtrain.cli import output
+from watchtrain.cli.arguments import RUN_HELP, not_empty
 from watchtrain.model.run import Run
-from watchtrain.records import tables
 from watchtrain.report.closing import closing_lines
 from watchtrain.report.findings import finding_line
+from watchtrain.report.status import status_line
+from watchtrain.report.unchecked import unchecked
 from watchtrain.rules.death import restart_expected
-from watchtrain.rules.time_limit import seconds_left
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.follower import Follower
@@ -27,18 +25,17 @@ _LOOK_AGAIN_SECONDS = 0.5
 _JUDGE_SECONDS = 0.5
 # Status lines come ever more rarely, so that a day's log stays readable.
 _FIRST_STATUS_SECONDS = 5.0
-_LONGEST_STATUS_SECONDS = 60.0
+_MAX_STATUS_SECONDS = 60.0
 _STATUS_GROWTH = 1.25
 # A run that has just ended may yet get an exit status.
 _SETTLE_SECONDS = 1.0
 # torchrun gives the other ranks 30 s to end, and the script then has to come as far as `start` again.
 _RESTART_SECONDS = 180.0
-_STALE_SECONDS = 5.0
 _KEPT_ROWS = 2048
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("runs", nargs="*", type=not_empty, metavar="RUN", help=RUN_HELP)
     parser.add_argument(
         "--every",
         type=_seconds,
@@ -61,7 +58,7 @@ def follow(references: list[str], every_seconds: float | None = None) -> int:
         while True:
             for tail in tails:
                 prefix = f"[{tail.reference}] " if len(wanted) > 1 else ""
-                text.say(f"{time.strftime('%H:%M:%S')} {prefix}{line}" for line in tail.news())
+                output.say(f"{time.strftime('%H:%M:%S')} {prefix}{line}" for line in tail.news())
             sys.stdout.flush()
             if not (tails := [tail for tail in tails if not tail.is_over]):
                 return 0
@@ -81,7 +78,9 @@ class _Tail:
         self.is_over = False
         self._every_seconds = every_seconds
         self._follower: Follower | None = None
-        self._looked = self._judged = self._status_due = -math.inf
+        self._looked = -math.inf
+        self._judged = -math.inf
+        self._status_due = -math.inf
         self._ended_at: float | None = None
         self._status_seconds = _FIRST_STATUS_SECONDS
         self._told: dict[tuple[str, str], tuple[object, ...]] = {}
@@ -115,14 +114,15 @@ class _Tail:
         yield from self._watch_for_end(state, now)
         if self.is_over or (now >= self._status_due and state.state == "running" and not trouble):
             self._status_due = now + (self._every_seconds or self._status_seconds)
-            self._status_seconds = min(self._status_seconds * _STATUS_GROWTH, _LONGEST_STATUS_SECONDS)
-            yield _status_line(state)
+            self._status_seconds = min(self._status_seconds * _STATUS_GROWTH, _MAX_STATUS_SECONDS)
+            yield status_line(state)
         if self.is_over or (now - self._judged >= _JUDGE_SECONDS and state.state == "running"):
             self._judged = now
             yield from self._findings(state)
             yield from (f"note: {notice}" for notice in state.notices if notice not in self._notes)
             self._notes.update(state.notices)
         if self.is_over:
+            yield from (f"not checked: {gap.text}" for gap in unchecked(state))
             yield closing_lines(state)[0]
 
     def _watch_for_end(self, run: Run, now: float) -> Iterator[str]:
@@ -151,23 +151,3 @@ class _Tail:
             if self._told.get(key) != standing:
                 self._told[key] = standing
                 yield finding_line(finding)
-
-
-def _status_line(run: Run) -> str:
-    assert run.lead
-    parts = [run.name, f"step {text.progress(run.step, run.total_steps)}"]
-    losses = metric_names.training_losses(run.metrics)[:1] + metric_names.validation_losses(run.metrics)[:1]
-    parts += [f"{name} {words.number(run.curve(name).values[-1])}" for name in losses]
-    if pace := timing.recent_pace(run.lead):
-        waits = "" if pace.wait_seconds is None else f" (wait {words.duration(pace.wait_seconds)})"
-        parts.append(f"{words.duration(pace.step_seconds)}/step{waits}")
-    if run.state == "running":
-        if (eta := timing.eta_seconds(run)) is not None:
-            parts.append(f"ETA {words.duration(eta)}")
-        if (left := seconds_left(run)) is not None and left > 0:
-            parts.append(f"job ends in {words.duration(left)}")
-        if (pulse := run.lead.pulse) and pulse.phase != tables.TRAINING:
-            parts.append(pulse.phase)
-        if run.age_seconds > _STALE_SECONDS:
-            parts.append(f"no news for {words.duration(run.age_seconds)}")
-    return "  ".join(parts)

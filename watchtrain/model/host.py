@@ -23,6 +23,11 @@ class Host(Store):
     def name(self) -> str:
         return self.opening.host
 
+    @property
+    def is_log(self) -> bool:
+        """It stands for another tool's log, which has no hardware readings, stacks or phases."""
+        return self.opening.origin != "watchtrain"
+
     def saw(self, time: float) -> None:
         if math.isfinite(time):
             self.now = max(self.now, time)

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from watchtrain.model.history import History
 from watchtrain.model.host import Host
 from watchtrain.model.profile import Profile
@@ -10,8 +12,10 @@ from watchtrain.model.states import STATE_WITHOUT_ENDING
 from watchtrain.model.store import Store
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Ending, State, Trainer
+from watchtrain.records.observations import Hooked
 from watchtrain.records.stacks import Site, Stack, Stacks
 
+COMPUTE_PARTS = ("forward", "backward", "optimizer")
 _FRESH_STACK_SECONDS = 5.0
 
 
@@ -90,6 +94,17 @@ class Rank(Store):
             int(variety),
             bool(compiling),
         )
+
+    @property
+    def is_hooked(self) -> bool:
+        """Older runs lack the fact. There the hooks show by having timed each part of a step."""
+        tallies = self.tables(tables.TALLIES)
+        return self.fact(Hooked) is not None or all(f"{part}_seconds" in tallies for part in COMPUTE_PARTS)
+
+    @property
+    def has_waits(self) -> bool:
+        """Whether the wait for a batch was measured."""
+        return bool(np.isfinite(self.history.pace["wait_seconds"]).any())
 
     def stacks(self, since: float = -math.inf) -> list[Stack]:
         """The newest stacks of the trainer and its workers, if they were taken after `since`."""

@@ -5,29 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model.rank import Rank
+from watchtrain.model.rank import COMPUTE_PARTS, Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 
-COMPUTE_PARTS = ("forward", "backward", "optimizer")
 _ETA_WINDOW_SECONDS = 900.0
 _MAX_ROWS_SUMMED = 50_000
 
 
 class TimeSplit(NamedTuple):
-    """Seconds of wall time."""
+    """Seconds of wall time, with zero for what was not measured. Show `measured_seconds` instead."""
 
     data_wait: float
     compute: float
     validation: float
     checkpoint: float
     other: float
-
-    def shares(self) -> dict[str, float]:
-        """They sum to 1."""
-        total = sum(self)
-        seconds = self if total > 0 else TimeSplit(0, 0, 0, 0, 1)
-        return {name: part / (total or 1) for name, part in seconds._asdict().items()}
 
 
 class Pace(NamedTuple):
@@ -83,7 +76,8 @@ def phase_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -
 def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> TimeSplit:
     """Wait that was not measured counts as compute: `pace` tells whether it was."""
     steps = pace(rank, start, end) or Pace(0.0, None, 0)
-    stepping, wait = steps.step_seconds * steps.steps, (steps.wait_seconds or 0.0) * steps.steps
+    stepping = steps.step_seconds * steps.steps
+    wait = (steps.wait_seconds or 0.0) * steps.steps
     pulse = rank.pulse
     if (
         pulse
@@ -92,14 +86,46 @@ def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> T
         and not rank.history.steps.between(pulse.time)
     ):
         still_waiting = max(min(pulse.time, end) - max(pulse.time - pulse.idle_seconds, start), 0.0)
-        stepping, wait = stepping + still_waiting, wait + still_waiting
+        stepping += still_waiting
+        wait += still_waiting
     phases = phase_seconds(rank, start, end)
     validation = phases.get(tables.VALIDATION, 0.0) + phases.get(tables.TEST, 0.0)
     checkpoint = phases.get(tables.CHECKPOINT, 0.0)
     other = wall_seconds(rank, start, end) - stepping - validation - checkpoint
-    if stepping and rank.host.opening.origin != "watchtrain":
+    if stepping and rank.host.is_log:
         other = 0.0  # another tool's log times only some of its steps
     return TimeSplit(wait, max(stepping - wait, 0.0), validation, checkpoint, max(other, 0.0))
+
+
+def measured_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:
+    """The parts of the time split that were measured; none if only whole steps were timed.
+
+    Where waiting and compute cannot be told apart, `steps` stands for both. Without the hooks, validation
+    and checkpoints are known only once the script has marked one.
+    """
+    split = time_split(rank, start, end)
+    if not sum(split):
+        return {}
+    if rank.has_waits or split.data_wait:
+        seconds = {"data_wait": split.data_wait, "compute": split.compute}
+    else:
+        seconds = {"steps": split.compute}
+    if rank.host.is_log:
+        return seconds if rank.has_waits else {}
+    phases = rank.tables(tables.PHASES).keys() - {tables.STARTUP}
+    if rank.is_hooked or split.validation or phases & {tables.VALIDATION, tables.TEST}:
+        seconds["validation"] = split.validation
+    if rank.is_hooked or split.checkpoint or tables.CHECKPOINT in phases:
+        seconds["checkpoint"] = split.checkpoint
+    is_split = len(seconds) > 1 or phases or compute_parts(rank)
+    return seconds | {"other": split.other} if is_split else {}
+
+
+def shares(rank: Rank) -> dict[str, float | None]:
+    """Of the whole run, for each field of `TimeSplit`. None is unknown."""
+    seconds = measured_seconds(rank)
+    total = sum(seconds.values())
+    return {name: seconds[name] / total if name in seconds else None for name in TimeSplit._fields}
 
 
 def compute_parts(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:

@@ -4,6 +4,8 @@ from watchtrain.model import timing, words
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.report.findings import finding_line
+from watchtrain.report.layout import shortened
+from watchtrain.report.unchecked import in_brief, nothing_was_checked, unchecked
 from watchtrain.rules.verdict import troubles
 
 _MAX_FINDINGS = 3
@@ -14,7 +16,9 @@ def closing_lines(run: Run, host: Host | None = None) -> list[str]:
     """One line if all is well. With `host`, as its collector can say it: before the process has exited."""
     assert run.lead
     states = {rank.state for rank in run.current_ranks} - {"running", "finished"}
-    state: str = next((state for state in ("lost", "failed", "killed") if state in states), "finished")
+    state: str = next(
+        (state for state in ("lost", "failed", "killed", "ended") if state in states), "finished"
+    )
     if host and state == "finished":
         state = "ended"  # the exit status may yet say otherwise
     heading = f"{run.name} {state} at step {run.step:,}"
@@ -22,11 +26,17 @@ def closing_lines(run: Run, host: Host | None = None) -> list[str]:
         heading += f" after {words.duration(timing.wall_seconds(run.lead))}"
     alarms = [trouble.finding for trouble in troubles(run) if trouble.finding.severity != "info"]
     if not alarms:
-        return [f"{heading}, with no warning"]
+        return [f"{heading}{_without_warning(run)}"]
     lines = [finding_line(finding._replace(advice="")) for finding in alarms[:_MAX_FINDINGS]]
-    lines = [line if len(line) <= _MAX_LINE_LENGTH else line[: _MAX_LINE_LENGTH - 1] + "…" for line in lines]
     advice = f"; see: watchtrain report {run.id}" if host else ""
     return [
         f"{heading}, with {words.counted(len(alarms), 'finding')}{advice}",
-        *(f"  {line}" for line in lines),
+        *(f"  {shortened(line, _MAX_LINE_LENGTH)}" for line in lines),
     ]
+
+
+def _without_warning(run: Run) -> str:
+    gaps = unchecked(run)
+    if nothing_was_checked(gaps):
+        return f"; nothing could be checked ({gaps[0].why})"
+    return f", with no warning; {in_brief(gaps)}" if gaps else ", with no warning"

@@ -10,10 +10,11 @@ from watchtrain.common import metric_names
 from watchtrain.model import timing
 from watchtrain.model.history import Curve
 from watchtrain.model.hot_lines import HotLine, hot_lines
-from watchtrain.model.rank import Rank
+from watchtrain.model.rank import COMPUTE_PARTS, Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.report.settings import settings
+from watchtrain.report.time_split import STEP_PARTS
 
 _AFTER_STEPS = (tables.VALIDATION, tables.TEST, tables.CHECKPOINT)
 _MAX_LINES = 8
@@ -68,7 +69,7 @@ class _Side:
     def __init__(self, run: Run) -> None:
         assert run.lead
         self.rank = rank = run.lead
-        self.is_recorded = rank.host.opening.origin == "watchtrain"
+        self.is_recorded = not rank.host.is_log
         steps = rank.history.steps
         times = steps.time[~np.isnan(steps["step_seconds"])]
         self.all_steps = len(times)
@@ -89,12 +90,8 @@ class _Side:
         """Seconds for a step."""
         if self.pace is None:
             return {}
-        split = timing.time_split(self.rank, *self.span)
-        seconds = {"compute": split.compute}
-        if self.pace.wait_seconds is not None:
-            seconds = {"data_wait": split.data_wait} | seconds
-        if self.is_recorded:
-            seconds |= {"validation": split.validation, "checkpoint": split.checkpoint, "other": split.other}
+        seconds = timing.measured_seconds(self.rank, *self.span)
+        seconds = seconds or {"steps": sum(timing.time_split(self.rank, *self.span))}
         return {name: total / self.pace.steps for name, total in seconds.items()}
 
     def compute_parts(self) -> dict[str, float]:
@@ -118,7 +115,7 @@ def compare(a: Run, b: Run) -> Comparison:
         return Pair(first and first * scales[0], second and second * scales[1])
 
     phases = [side.phases | side.compute_parts() for side in sides]
-    order = ("data_wait", "compute", *timing.COMPUTE_PARTS, "validation", "checkpoint", "other")
+    order = ("data_wait", *STEP_PARTS, *COMPUTE_PARTS, "validation", "checkpoint", "other")
     seconds, memories = scaled(*(side.seconds for side in sides)), [_peak_memory(side.rank) for side in sides]
     return Comparison(
         "epoch" if by_epoch else "step",

@@ -1,11 +1,14 @@
-"""The verdict as data and as single lines: the shapes that scripts and logs rely on."""
+"""Findings as single lines, as paragraphs and as JSON. Scripts and logs rely on these shapes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from watchtrain.model import words
 from watchtrain.records.findings import Finding
-from watchtrain.records.stacks import Stack
+from watchtrain.report.stacks import stack_json, stack_lines
 from watchtrain.rules.verdict import Trouble
+
+_MAX_STACK_LINES = 60
 
 
 def finding_line(finding: Finding) -> str:
@@ -13,6 +16,23 @@ def finding_line(finding: Finding) -> str:
     advice = f" → {finding.advice}" if finding.advice and finding.active else ""
     label = finding.severity if finding.active else "cleared"
     return words.printable(f"{label} {finding.kind}{place}: {finding.message}{advice}")
+
+
+def trouble_lines(trouble: Trouble, *, several_ranks: bool) -> Iterator[str]:
+    finding, symptoms = trouble
+    onset = "" if finding.step is None else f", from step {finding.step:,}"
+    yield f"{finding.severity.upper()} {finding.kind}{onset}{'' if finding.active else ' (cleared)'}"
+    yield f"  {finding.message}"
+    if finding.where:
+        yield f"  at {finding.where.place}: {finding.where.text}".rstrip(": ")
+    yield from (f"  - {line}" for line in finding.evidence)
+    yield from (f"  - So also {symptom.kind}: {symptom.message}" for symptom in symptoms)
+    if finding.advice:
+        yield f"  Try: {finding.advice}"
+    lines = list(stack_lines(finding.stacks if finding.active else (), several_ranks=several_ranks))
+    yield from (f"  {line}" for line in lines[:_MAX_STACK_LINES])
+    if len(lines) > _MAX_STACK_LINES:
+        yield "  … the other stacks are in report --json"
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
@@ -43,7 +63,3 @@ def troubles_json(troubles: list[Trouble]) -> list[dict[str, Any]]:
             finding_json(symptom) | {"severity": "info", "symptom_of": finding.kind} for symptom in symptoms
         ]
     return listed
-
-
-def stack_json(stack: Stack) -> dict[str, Any]:
-    return {**stack._asdict(), "frames": [frame._asdict() for frame in stack.frames]}

@@ -42,6 +42,7 @@ class DashboardApp(App[None]):
     def __init__(self, sources: list[Source], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
         super().__init__(ansi_color=True)
         self._light, self._glyphs = light, glyphs
+        self.failure: Exception | None = None  # what ended it, for the command to tell
         self._canvas = Canvas()
         self._events: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -58,6 +59,11 @@ class DashboardApp(App[None]):
 
     def compose(self) -> ComposeResult:
         yield self._canvas
+
+    def _fatal_error(self) -> None:
+        """Textual's own prints a traceback with every local variable."""
+        self.failure = self._exception
+        self.panic()
 
     def on_mount(self) -> None:
         self._events = asyncio.get_running_loop()

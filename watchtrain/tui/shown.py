@@ -6,6 +6,7 @@ from watchtrain.common import metric_names
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records.findings import SEVERITIES, Finding
+from watchtrain.report.unchecked import Unchecked, unchecked
 from watchtrain.rules.verdict import Trouble, troubles
 from watchtrain.tui.source import Source
 from watchtrain.tui.timeline import Axis, Marks, Timeline
@@ -44,11 +45,15 @@ class ShownRun:
     @property
     def is_log(self) -> bool:
         """Another tool's, which has no hardware readings, stacks or time split."""
-        return self.lead.host.opening.origin != "watchtrain"
+        return self.lead.host.is_log
 
     @cached_property
     def notices(self) -> list[str]:
         return self.run.notices
+
+    @cached_property
+    def unchecked(self) -> list[Unchecked]:
+        return unchecked(self.run)
 
     @cached_property
     def troubles(self) -> list[Trouble]:

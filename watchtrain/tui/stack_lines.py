@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
-from watchtrain.records.stacks import ACTIVITIES, Excerpt, Frame, Stack, grouped
+from watchtrain.records.stacks import Excerpt, Frame, Stack, grouped
+from watchtrain.report.stacks import stack_heading
 from watchtrain.tui.prose import Line
 
 _LIBRARY_FRAMES_KEPT = 4
@@ -15,16 +15,9 @@ def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
     """Processes that are at the same place are listed together."""
     lines: list[Line] = []
     for group in grouped(stacks):
-        first = group[0]
-        who = words.counted(len(group), "worker") + " of " if first.worker else ""
-        details = [
-            f"pid {first.pid}" if len(group) == 1 else "",
-            ACTIVITIES[first.activity] * (first.activity != "unknown"),
-            f"{words.duration(first.age_seconds)} old" if first.age_seconds else "",
-        ]
-        heading = who + words.ranks({stack.rank for stack in group})
-        lines += [[(heading, Ink.STRONG), *((f" · {detail}", Ink.MUTED) for detail in details if detail)]]
-        lines += [*frame_lines(first.frames), []]
+        heading, *details = stack_heading(group, several_ranks=True)
+        lines += [[(heading, Ink.STRONG), *((f" · {detail}", Ink.MUTED) for detail in details)]]
+        lines += [*frame_lines(group[0].frames), []]
     return lines[:-1]
 
 

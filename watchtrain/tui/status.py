@@ -3,9 +3,9 @@
 from watchtrain.charts.grid import width_of
 from watchtrain.charts.inks import Ink, series_ink
 from watchtrain.model import timing, words
-from watchtrain.records import tables
 from watchtrain.records.findings import SEVERITIES, Finding
-from watchtrain.records.lifecycle import Deadline
+from watchtrain.report import status
+from watchtrain.report.unchecked import all_clear, in_brief, nothing_was_checked
 from watchtrain.rules.death import memory_figures
 from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, shortened, wrapped
 from watchtrain.tui.shown import ShownRun
@@ -38,7 +38,8 @@ def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
     pace = timing.recent_pace(shown.lead)
     last = shown.lead.history.pace.last("time") or 0.0
     samples = timing.samples_per_second(shown.lead, last - 30)
-    job, ranks = shown.lead.host.opening.job, len(run.current_ranks)
+    job = shown.lead.host.opening.job
+    ranks_and_nodes = status.ranks_and_nodes(run)
     items: list[tuple[int, Line]] = [
         (0, name),
         (0, [(state, state_ink)]),
@@ -49,18 +50,13 @@ def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
         (
             9,
             [(f"{samples:,.0f}" if samples >= 10 else f"{samples:.2g}", Ink.TEXT), (" samples/s", Ink.MUTED)]
-            if samples and ranks == 1
+            if samples and not ranks_and_nodes
             else [],
         ),
         (1, _time_left(shown)),
         (2, _doing(shown, pace)),
         (5, labelled("job", job) if job else []),
-        (
-            6,
-            [(f"{words.counted(ranks, 'rank')} on {words.counted(len(run.hosts), 'host')}", Ink.MUTED)]
-            if ranks > 1
-            else [],
-        ),
+        (6, [(ranks_and_nodes, Ink.MUTED)] if ranks_and_nodes else []),
         (5, [(shown.lead.host.opening.origin, Ink.MUTED)] if shown.is_log else []),
     ]
     return fitted(items, width)
@@ -86,9 +82,7 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
     found = [(shown, finding) for shown in runs for finding in shown.active]
     found.sort(key=lambda pair: -SEVERITIES.index(pair[1].severity))
     if not found:
-        cleared = sum(len(shown.troubles) for shown in runs)
-        more = f" now · {cleared} cleared" if cleared else ""
-        return [[("✓ ", Ink.GOOD), (f"No findings{more}", Ink.MUTED)]]
+        return [_all_clear(runs)]
     briefs = [_brief(shown, finding, len(runs) > 1, width, 1)[0] for shown, finding in found]
     shown, worst = found[0]
     below: list[Line] = [[("  → ", Ink.ACCENT), (worst.advice, Ink.TEXT)]] if worst.advice else []
@@ -109,6 +103,18 @@ def verdict_lines(runs: list[ShownRun], width: int, most: int) -> list[Line]:
         for span in (finding_span(finding), (f" {owner.label}" * (len(runs) > 1), Ink.MUTED), GAP)
     ]
     return [*lines[: most - 1], others]
+
+
+def _all_clear(runs: list[ShownRun]) -> Line:
+    gaps = list({gap.brief: gap for shown in runs for gap in shown.unchecked}.values())
+    if all(nothing_was_checked(shown.unchecked) for shown in runs):
+        return [("○ ", Ink.MUTED), (f"{all_clear(runs[0].run, gaps)} {gaps[0].text}", Ink.MUTED)]
+    text = "No findings"
+    if cleared := sum(len(shown.troubles) for shown in runs):
+        text += f" now · {cleared} cleared"
+    if gaps:
+        text += f" · {in_brief(gaps)}"
+    return [("✓ ", Ink.GOOD), (text, Ink.MUTED)]
 
 
 def _brief(shown: ShownRun, finding: Finding, named: bool, width: int, most: int) -> list[Line]:
@@ -136,15 +142,13 @@ def _time_left(shown: ShownRun) -> Line:
     lead = shown.lead
     if shown.state != "running":
         return labelled("ran", words.duration(timing.wall_seconds(lead))) if shown.timeline.timed else []
-    eta, deadline = timing.eta_seconds(shown.run), lead.host.fact(Deadline)
-    line = [] if eta is None else labelled("ETA", words.duration(round(eta)))
-    if deadline:
-        left = max(deadline.time - lead.now, 0)
-        limit = f"limit {words.duration(round(left))}"
-        late = eta is not None and eta > left
-        line.append(
-            (f" > {limit}", Ink.WARNING) if late else (f" ({limit})" if width_of(line) else limit, Ink.MUTED)
-        )
+    eta = status.eta(shown.run)
+    end = status.job_end(shown.run)
+    line: Line = [(eta, Ink.TEXT)] if eta else []
+    if end and status.outlasts_job(shown.run):
+        line.append((f", but {end}", Ink.WARNING))
+    elif end:
+        line.append((f" ({end})" if eta else end, Ink.MUTED))
     return line
 
 
@@ -153,8 +157,8 @@ def _doing(shown: ShownRun, pace: timing.Pace | None) -> Line:
     pulse, last = shown.lead.pulse, shown.lead.history.steps.last("time")
     if shown.state != "running" or pulse is None or (last is not None and last >= pulse.time):
         return []
-    if pulse.compiling or pulse.phase != tables.TRAINING:
-        return [("compiling" if pulse.compiling else pulse.phase, Ink.ACCENT)]
+    if activity := status.activity(shown.run):
+        return [(activity, Ink.ACCENT)]
     idle = shown.lead.now - (last or shown.lead.started)
     if pace and idle > max(_FRESH_SECONDS, 3 * pace.step_seconds):
         return [(f"no step for {words.duration(round(idle))}", Ink.WARNING)]

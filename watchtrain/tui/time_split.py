@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 from watchtrain.charts.inks import Ink, series_ink
 from watchtrain.model import timing, words
+from watchtrain.report.time_split import LABELS
 from watchtrain.tui.prose import Line
 from watchtrain.tui.shown import ShownRun
 
-_LOOKS = {
-    "data_wait": ("wait", series_ink(1)),
-    "compute": ("compute", series_ink(0)),
-    "validation": ("validation", series_ink(2)),
-    "checkpoint": ("checkpoint", series_ink(3)),
-    "other": ("other", Ink.MUTED),
+_INKS = {
+    "data_wait": series_ink(1),
+    "compute": series_ink(0),
+    "steps": series_ink(0),
+    "validation": series_ink(2),
+    "checkpoint": series_ink(3),
+    "other": Ink.MUTED,
 }
 
 
@@ -25,15 +27,9 @@ class Part(NamedTuple):
 
 def parts(shown: ShownRun, period: tuple[float, float]) -> list[Part]:
     """Without what was not measured; none if nothing was."""
-    split, pace = timing.time_split(shown.lead, *period), timing.pace(shown.lead, *period)
-    if not sum(split) or not (shown.timeline.timed or pace):
-        return []
-    looks = dict(_LOOKS)
-    if pace and pace.wait_seconds is None:
-        del looks["data_wait"]
-        looks["compute"] = "steps", looks["compute"][1]
-    shares = split.shares()
-    return [Part(*look, shares[name], getattr(split, name)) for name, look in looks.items()]
+    measured = timing.measured_seconds(shown.lead, *period)
+    total = sum(measured.values())
+    return [Part(LABELS[name], _INKS[name], seconds / total, seconds) for name, seconds in measured.items()]
 
 
 def split_line(shown: ShownRun, period: tuple[float, float], width: int, label: str = "time") -> Line:

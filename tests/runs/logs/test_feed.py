@@ -71,7 +71,7 @@ def test_a_silent_log_has_ended_until_it_grows_again(tmp_path):
     os.utime(path, (time.time() - 3600,) * 2)
     follower = Follower(LogFeed(str(path)))
     follower.refresh()
-    assert follower.run.state == "finished"
+    assert follower.run.state == "ended"
     assert "does not say how training ended" in follower.run.notices[0]
     with path.open("a") as file:
         file.write("3,nan\n")
@@ -89,7 +89,7 @@ def test_a_silent_log_is_live_while_a_writer_has_it_open(tmp_path, monkeypatch):
         file.write(LOGS["log.csv"])
         assert load(file.name).state == "running"
     with open(file.name):
-        assert load(file.name).state == "finished"
+        assert load(file.name).state == "ended"
 
 
 def test_a_named_pipe_is_refused(tmp_path):
@@ -104,7 +104,7 @@ def test_the_real_commands_take_a_log(lab):
     os.utime(path, (1e9, 1e9))
     assert lab.report(path)["run"]["steps"] == 8
     assert lab.cli("export", path).stdout.splitlines()[-1] == "8,,,,2.125"
-    assert "finished" in lab.cli("tail", path).stdout
+    assert " ended at step" in lab.cli("tail", path).stdout
 
 
 PIECES = st.sampled_from(

@@ -51,7 +51,7 @@ def test_a_log_reads_the_same_however_it_was_saved(opened, form):
     assert pairs(run, "loss") == [(500, 2.5), (1000, 1.125), (1500, 0.75)]
     assert pairs(run, "val_loss") == [(1000, 1.5)]
     assert (sorted(run.metrics), len(run.lead.history.steps)) == (["loss", "val_loss"], 3)
-    assert (run.state, run.opening.timed, troubles(run)) == ("finished", False, [])
+    assert (run.state, run.opening.timed, troubles(run)) == ("ended", False, [])
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_detectron2_times_show_an_input_bound_run(opened):
     ]
     run = opened("\n".join(map(json.dumps, rows)), "metrics.json")
     assert [found.finding.kind for found in troubles(run)] == ["input-bound"]
-    assert timing.time_split(run.lead).shares()["data_wait"] == pytest.approx(0.6)
+    assert timing.shares(run.lead)["data_wait"] == pytest.approx(0.6)
 
 
 def test_nested_objects_give_names_with_slashes(opened):

@@ -63,7 +63,7 @@ def is_too_short(curves: Curves) -> bool:
     loss = curves[curves.loss_name]
     if len(loss.values) < _MIN_VALUES:
         return True
-    is_long = curves.is_by_epoch(loss) or loss.steps[-1] - loss.steps[0] + 1 >= _FINAL_STEPS
+    is_long = loss.steps[-1] - loss.steps[0] + 1 >= _FINAL_STEPS or curves.is_by_epoch(loss)
     return not is_long and not has_fallen(loss.values)
 
 

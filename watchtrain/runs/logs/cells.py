@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from watchtrain.model.grid import Column, Indices
+from watchtrain.model.column import Column, Indices
 from watchtrain.records.decoder import Floats
 from watchtrain.runs.logs.entries import Unreadable
 

@@ -1,12 +1,13 @@
 """What every reader gives: a log's rows, lines or events, in the order they were written."""
 
+import codecs
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.model.grid import Column
+from watchtrain.model.column import Column
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
 
@@ -104,6 +105,17 @@ def carried_forward(values: Floats, before: float) -> Floats:
         return values
     latest = np.maximum.accumulate(np.where(unknown, 0, np.arange(1, len(values) + 1)))
     return np.append(before, values)[latest]
+
+
+def decoded(data: bytes | bytearray) -> str:
+    """Raises Unreadable. A character that is still half written at the end is left out."""
+    try:
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
+    except UnicodeDecodeError as error:
+        around = bytes(error.object)[max(error.start - 10, 0) : error.end + 10]
+        raise Unreadable(
+            f"is not in the UTF-8 encoding, near {str(around)[1:]}: if it is a log, save it as UTF-8"
+        ) from None
 
 
 def check_names(names: Collection[str]) -> None:

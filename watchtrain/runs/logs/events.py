@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from watchtrain.model.grid import Column, Indices
+from watchtrain.model.column import Column, Indices
 from watchtrain.records.decoder import Floats
 from watchtrain.runs.logs.entries import NO_ENTRIES, Entries, Remarks, check_names
 from watchtrain.runs.logs.event_messages import Places, checksum, checksums, locate, varint

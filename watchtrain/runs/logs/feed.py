@@ -77,7 +77,8 @@ class LogFeed:
                 yield from self._write(self._engine.judge(self._run, host, host.now, final=not live))
             if not live:
                 self._is_open = False
-                yield from self._write([Ending(0, self._timeline.now, "finished")])
+                ending = Ending(0, self._timeline.now, "finished" if self._is_known_finished else "ended")
+                yield from self._write([ending])
         yield Presence(self._stream, "alive" if self._is_open else "gone", self._activity.age_seconds)
 
     def request_stacks(self) -> None:
@@ -92,6 +93,10 @@ class LogFeed:
     @property
     def _stream(self) -> str:
         return str(StreamName(self._attempt, 0, "log"))
+
+    @property
+    def _is_known_finished(self) -> bool:
+        return self._says_finished or any(file.remarks.finished for file in self._log.files)
 
     def _transcribe(self, entries: Entries) -> Iterator[Chunk]:
         before = self._timeline.now
@@ -148,7 +153,7 @@ class LogFeed:
             first = next(remark.first_skipped for remark in remarks if remark.skipped)
             more = f", and {skipped - 1:,} more" if skipped > 1 else ""
             yield Notice("skipped", f"Skipped {first}{more}")
-        if not live and not self._says_finished and not any(remark.finished for remark in remarks):
+        if not live and not self._is_known_finished:
             silence = words.duration(self._activity.age_seconds)
             yield Notice(
                 "ending", f"The log does not say how training ended; it has been silent for {silence}"

@@ -1,5 +1,6 @@
 """Follows one file, which may grow, be written anew, or be replaced by another."""
 
+import codecs
 import os
 import re
 import stat
@@ -93,6 +94,8 @@ class GrowingLog:
         title, text = os.path.splitext(name)[0], _PREAMBLE.sub(b"", head, 1)
         if is_event_file(head) or "tfevents" in name.split(".")[:-1]:
             self.kind, self._parser = TENSORBOARD, EventParser(self.remarks)
+        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise Unreadable("is in the UTF-16 encoding: save it as UTF-8")
         elif not text:
             self._parser = None
         elif b"\0" in head[:_LANDMARK_BYTES]:

@@ -21,6 +21,7 @@ from watchtrain.runs.logs.entries import (
     Entries,
     Remarks,
     Unreadable,
+    decoded,
     joined,
 )
 from watchtrain.runs.logs.lines import LineParser
@@ -39,7 +40,7 @@ def is_json_lines(head: bytes) -> bool:
     """Whether the first line is one entry, and not the start of a document."""
     head = head.replace(b"\r", b"\n")
     first = head.partition(b"\n")[0]
-    item = _decoded(first.decode("utf-8-sig", "replace"))
+    item = _parsed(decoded(first))
     if isinstance(item, dict):
         return _history(item) is None or b"\n{" in head
     return first.startswith(b'{"') and b"\n{" in head and not first.rstrip().endswith(b"[")
@@ -53,7 +54,7 @@ class JsonLinesParser(LineParser):
         self._recognized = False
 
     def _looks_whole(self, line: str) -> bool:
-        return isinstance(_decoded(line), dict)
+        return isinstance(_parsed(line), dict)
 
     def _parse(self, text: str) -> Entries:
         try:
@@ -72,11 +73,11 @@ class JsonLinesParser(LineParser):
 
     def _line_by_line(self, text: str) -> Iterator[object]:
         for line in filter(str.strip, text.split("\n")):
-            item = _decoded(line.rstrip(", "))
+            item = _parsed(line.rstrip(", "))
             if item is None:
                 self._remarks.skip(f"the line {line[:60]!r}, which is not JSON")
                 # A restarted job goes on in the line that the crash tore.
-                item = _decoded(line[line.rfind('{"') :]) if line.count("}") == 1 else None
+                item = _parsed(line[line.rfind('{"') :]) if line.count("}") == 1 else None
             yield item
 
 
@@ -109,7 +110,7 @@ class DocumentParser:
         return NO_ENTRIES
 
     def pause(self) -> Entries:
-        document = _decoded(self._data.decode("utf-8-sig", "replace"))
+        document = _parsed(decoded(self._data))
         self._remarks.cut_short = document is None and bool(self._data.strip())
         pieces, self._data = self._pieces, bytearray()
         if document is not None:
@@ -134,7 +135,7 @@ class DocumentParser:
             # A cut inside an entry, or after the list's end, leaves no valid list: try the one before.
             gaps = [gap.span() for gap in _BETWEEN_OBJECTS.finditer(data, max(start, len(data) - _CUT_BYTES))]
             for end, following in reversed(gaps[-_MAX_CUTS:]):
-                items = _decoded(f"[{data[start : end + 1].decode('utf-8', 'replace')}]")
+                items = _parsed(f"[{decoded(data[start : end + 1])}]")
                 if items is not None:
                     del data[start : following - 1]
                     self._take(iter(items))
@@ -149,7 +150,7 @@ class DocumentParser:
             self._pieces.append(self._interpreter.entries(len(objects), sheet))
 
 
-def _decoded(text: str) -> Any:
+def _parsed(text: str) -> Any:
     """None if it is not JSON."""
     try:
         with contextlib.suppress(ValueError, msgspec.DecodeError):

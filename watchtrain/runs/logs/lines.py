@@ -1,6 +1,6 @@
 """What the formats with a line for each entry have in common."""
 
-from watchtrain.runs.logs.entries import MAX_LINE_BYTES, NO_ENTRIES, Entries, Remarks, Unreadable
+from watchtrain.runs.logs.entries import MAX_LINE_BYTES, NO_ENTRIES, Entries, Remarks, Unreadable, decoded
 
 
 class LineParser:
@@ -22,10 +22,10 @@ class LineParser:
             return NO_ENTRIES
         if self._taken:
             whole, self._taken = whole.removeprefix(self._taken + b"\n"), b""
-        return self._parse(_text(whole))
+        return self._parse(decoded(whole))
 
     def pause(self) -> Entries:
-        last = _text(self._rest)
+        last = decoded(self._rest)
         waiting = bool(last.strip()) and self._rest != self._taken
         self._remarks.cut_short = waiting and not self._looks_whole(last)
         if not waiting or self._remarks.cut_short:
@@ -41,7 +41,3 @@ class LineParser:
 
     def _parse(self, text: str) -> Entries:
         raise NotImplementedError
-
-
-def _text(data: bytes) -> str:
-    return data.decode("utf-8-sig", "replace")

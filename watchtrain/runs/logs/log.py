@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from watchtrain.model.grid import Column
+from watchtrain.model.column import Column
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.logs.entries import Entries, Unreadable, check_names, joined, merged
 from watchtrain.runs.logs.growing import TENSORBOARD, GrowingLog

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from watchtrain.common import metric_names
-from watchtrain.model.grid import Indices
+from watchtrain.model.column import Indices
 from watchtrain.records.decoder import Floats
 from watchtrain.runs.logs.entries import Entries, carried_forward
 

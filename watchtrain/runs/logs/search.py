@@ -19,7 +19,7 @@ def log_home(path: str) -> str:
     level, seen = [path], 0
     for _ in range(_DEEPEST + 1):
         if homes := [folder for folder in level if log_files(folder)]:
-            return _only(path, homes)
+            return _only(path, _without_aliases(homes))
         listings = [_listing(folder) for folder in level]
         level = [entry.path for entries in listings for entry in entries if entry.is_dir()]
         if (seen := seen + sum(map(len, listings))) > _MAX_NAMES_SEEN or len(level) > MAX_FILES:
@@ -71,6 +71,12 @@ def _only(path: str, found: list[str]) -> str:
     raise RunError(f"{path} holds {len(found)} logs ({listed}{', …' if len(found) > 5 else ''}): name one")
 
 
+def _without_aliases(homes: list[str]) -> list[str]:
+    """A link such as `latest` names a log that is listed already."""
+    links_first = sorted(homes, key=lambda home: not os.path.islink(home))
+    return sorted({os.path.realpath(home): home for home in links_first}.values())
+
+
 def _event_files(entries: list[os.DirEntry[str]]) -> list[str]:
     return [entry.path for entry in entries if "tfevents" in entry.name and entry.is_file()]
 
@@ -78,9 +84,12 @@ def _event_files(entries: list[os.DirEntry[str]]) -> list[str]:
 def _listing(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return sorted((entry for entry in entries if entry.name[0] != "."), key=lambda entry: entry.name)
+            visible = [entry for entry in entries if entry.name[0] != "."]
     except OSError:
         return []  # deleted meanwhile, as old checkpoints are, or someone else's
+    # Asking a link that loops, or that leads to a closed folder, for its kind would raise.
+    reachable = [entry for entry in visible if not entry.is_symlink() or os.path.exists(entry.path)]
+    return sorted(reachable, key=lambda entry: entry.name)
 
 
 def modified_time(path: str) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from watchtrain.common import metric_names
-from watchtrain.model.grid import Column, Indices
+from watchtrain.model.column import Column, Indices
 from watchtrain.runs.logs import cells
 from watchtrain.runs.logs.entries import Entries, Remarks, check_names, merged
 

@@ -1,9 +1,12 @@
 """Findings, current and past, each with its evidence, advice, source and stacks."""
 
+from collections.abc import Iterator
+
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
 from watchtrain.model import words
 from watchtrain.records.findings import Finding
+from watchtrain.report.unchecked import all_clear
 from watchtrain.tui.pages.lists import ListPage
 from watchtrain.tui.pages.page import draw_notice
 from watchtrain.tui.prose import Line, wrapped
@@ -39,7 +42,7 @@ class FindingsPage(ListPage):
     def draw(self, grid: Grid, area: Rect) -> None:
         self._list()
         if not self._listed:
-            draw_notice(grid, area, "No findings", "Nothing has looked wrong so far.")
+            draw_notice(grid, area, "No findings", *_all_clear(self.session.runs))
             return
         upper, lower = area.cut(min(len(self._listed), max(area.height // 4, 3)))
         self.listing.draw(grid, upper, len(self._listed), self._row)
@@ -95,6 +98,13 @@ def _when(shown: ShownRun, finding: Finding) -> str:
     if finding.rank is not None and len(shown.run.ranks) > 1:
         told.append(f"rank {finding.rank}")
     return " · ".join(told)
+
+
+def _all_clear(runs: list[ShownRun]) -> Iterator[str]:
+    for shown in runs:
+        label = f"{shown.label}: " if len(runs) > 1 else ""
+        yield label + all_clear(shown.run, shown.unchecked)
+        yield from (f"Not checked: {gap.text}" for gap in shown.unchecked)
 
 
 def _details(shown: ShownRun, finding: Finding, width: int) -> list[Line]:

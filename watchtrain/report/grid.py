@@ -5,17 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from watchtrain.model.column import Column, Indices
 from watchtrain.model.history import Curve
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
-
-Indices = NDArray[np.intp]
-
-
-class Column(NamedTuple):
-    rows: Indices  # rising
-    values: Floats
 
 
 class Grid(NamedTuple):

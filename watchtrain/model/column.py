@@ -1,0 +1,15 @@
+"""A metric's values in a table with a row for each step. Empty cells take no room."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from watchtrain.records.decoder import Floats
+
+Indices = NDArray[np.intp]
+
+
+class Column(NamedTuple):
+    rows: Indices  # rising
+    values: Floats

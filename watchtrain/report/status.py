@@ -1,0 +1,90 @@
+"""How a run stands: its progress, losses, pace and time left."""
+
+from collections.abc import Iterator
+
+from watchtrain.common import metric_names
+from watchtrain.model import timing, words
+from watchtrain.model.run import Run
+from watchtrain.records import tables
+from watchtrain.report import layout
+from watchtrain.rules.death import memory_figures
+from watchtrain.rules.time_limit import seconds_left
+
+_STALE_SECONDS = 5.0
+_STATUS_PACE_SECONDS = 10.0
+_HEADING_PACE_SECONDS = 60.0
+
+
+def status_line(run: Run) -> str:
+    parts = [run.name, progress(run), *_losses_and_pace(run, _STATUS_PACE_SECONDS)]
+    if run.state == "running":
+        parts += filter(None, [eta(run), job_end(run), activity(run)])
+        if run.age_seconds > _STALE_SECONDS:
+            parts.append(f"no news for {words.duration(run.age_seconds)}")
+    return "  ".join(parts)
+
+
+def heading(run: Run) -> Iterator[str]:
+    """The first lines of a report."""
+    lead = run.lead
+    assert lead
+    opening = lead.host.opening
+    ran = words.duration(timing.wall_seconds(lead)) if opening.timed else ""
+    job = f"job {opening.job}" if opening.job else ""
+    started = f"started {layout.clock(lead.lives[0][0].time)}" if opening.timed and lead.lives else ""
+    samples = timing.samples_per_second(lead)
+    throughput = f"{words.number(samples)} samples/s" if samples else ""
+    for parts in (
+        [f"{run.name}: {run.state}", progress(run), ran, eta(run)],
+        [f"id {run.id}", job, ranks_and_nodes(run) or opening.host, started],
+        [*_losses_and_pace(run, _HEADING_PACE_SECONDS), throughput],
+        memory_figures(lead),
+    ):
+        if line := " · ".join(filter(None, parts)):
+            yield line
+
+
+def progress(run: Run) -> str:
+    return f"step {layout.progress(run.step, run.total_steps)}"
+
+
+def eta(run: Run) -> str:
+    seconds = timing.eta_seconds(run)
+    return "" if seconds is None else f"ETA {words.duration(round(seconds))}"
+
+
+def job_end(run: Run) -> str:
+    """When the scheduler will end the job; "" if that is unknown or past."""
+    left = seconds_left(run)
+    return f"job ends in {words.duration(round(left))}" if left is not None and left > 0 else ""
+
+
+def outlasts_job(run: Run) -> bool:
+    needed = timing.eta_seconds(run)
+    left = seconds_left(run)
+    return needed is not None and left is not None and needed > left
+
+
+def activity(run: Run) -> str:
+    """What the run is doing instead of making steps, or ""."""
+    pulse = run.lead.pulse if run.lead else None
+    if pulse and pulse.compiling:
+        return "compiling"
+    return pulse.phase if pulse and pulse.phase != tables.TRAINING else ""
+
+
+def ranks_and_nodes(run: Run) -> str:
+    """Empty for a single process."""
+    if len(run.ranks) < 2:
+        return ""
+    return f"{words.counted(len(run.current_ranks), 'rank')} on {words.counted(len(run.hosts), 'node')}"
+
+
+def _losses_and_pace(run: Run, pace_seconds: float) -> Iterator[str]:
+    assert run.lead
+    metrics = run.metrics
+    for name in metric_names.training_losses(metrics)[:1] + metric_names.validation_losses(metrics)[:1]:
+        yield f"{name} {words.number(run.curve(name).values[-1])}"
+    if pace := timing.recent_pace(run.lead, pace_seconds):
+        wait = "" if pace.wait_seconds is None else f" (wait {words.duration(pace.wait_seconds)})"
+        yield f"{words.duration(pace.step_seconds)}/step{wait}"
