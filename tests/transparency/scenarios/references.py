@@ -16,7 +16,7 @@ from .training import Job, print_weights
 
 
 def _references(tensors):
-    return tuple((weakref.getweakrefcount(one), sys.getrefcount(one), one._use_count()) for one in tensors)
+    return tuple((weakref.getweakrefcount(one), sys.getrefcount(one)) for one in tensors)
 
 
 @scenario()
