@@ -99,7 +99,9 @@ class _Tail:
         if self._follower is None:
             return
         self._follower.refresh()
-        state, trouble, now = self._follower.run, self._follower.feed.trouble, time.monotonic()
+        state = self._follower.run
+        trouble = self._follower.feed.trouble
+        now = time.monotonic()
         if bool(trouble) != self._is_troubled:
             self._is_troubled = bool(trouble)
             yield trouble or "following again"
@@ -127,10 +129,12 @@ class _Tail:
 
     def _watch_for_end(self, run: Run, now: float) -> Iterator[str]:
         if run.state == "running":
-            self._ended_at, self._awaits_restart = None, False
+            self._ended_at = None
+            self._awaits_restart = False
             return
         self._ended_at = self._ended_at or now
-        seconds, restarts = max(now - self._ended_at, run.age_seconds), restart_expected(run)
+        seconds = max(now - self._ended_at, run.age_seconds)
+        restarts = restart_expected(run)
         self.is_over = seconds >= (_RESTART_SECONDS if restarts else _SETTLE_SECONDS)
         if restarts and not (self.is_over or self._awaits_restart):
             self._awaits_restart = True
@@ -138,7 +142,8 @@ class _Tail:
             yield f"{run.name} {run.state}; waiting for torchrun to start it again"
 
     def _open(self) -> Iterator[str]:
-        is_first, self._looked = self._looked == -math.inf, time.monotonic()
+        is_first = self._looked == -math.inf
+        self._looked = time.monotonic()
         try:
             self._follower = Follower(open_feed(self.reference), _KEPT_ROWS)
         except NoRunYet as reason:
@@ -147,7 +152,8 @@ class _Tail:
 
     def _findings(self, run: Run) -> Iterator[str]:
         for finding, _ in troubles(run):
-            key, standing = (finding.kind, finding.subject), (finding.active, finding.severity)
+            key = (finding.kind, finding.subject)
+            standing = (finding.active, finding.severity)
             if self._told.get(key) != standing:
                 self._told[key] = standing
                 yield finding_line(finding)

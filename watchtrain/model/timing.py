@@ -136,7 +136,8 @@ def compute_parts(rank: Rank, start: float = -math.inf, end: float = math.inf) -
 
 def samples_per_second(rank: Rank, start: float = -math.inf, end: float = math.inf) -> float | None:
     """While training, for this rank alone."""
-    samples, steps = rank.tally("samples", start, end), pace(rank, start, end)
+    samples = rank.tally("samples", start, end)
+    steps = pace(rank, start, end)
     return samples / (steps.step_seconds * steps.steps) if samples and steps and steps.step_seconds else None
 
 

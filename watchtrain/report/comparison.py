@@ -116,7 +116,8 @@ def compare(a: Run, b: Run) -> Comparison:
 
     phases = [side.phases | side.compute_parts() for side in sides]
     order = ("data_wait", *STEP_PARTS, *COMPUTE_PARTS, "validation", "checkpoint", "other")
-    seconds, memories = scaled(*(side.seconds for side in sides)), [_peak_memory(side.rank) for side in sides]
+    seconds = scaled(*(side.seconds for side in sides))
+    memories = [_peak_memory(side.rank) for side in sides]
     return Comparison(
         "epoch" if by_epoch else "step",
         seconds,
@@ -165,7 +166,8 @@ def _line_changes(sides: tuple[_Side, _Side], scales: list[float], seconds: floa
         for index, lines in enumerate(hot):
             for line in lines:
                 # Line numbers shift between versions, and train.py may have become train_v2.py.
-                file, frame = os.path.basename(line.frame.file), line.frame
+                file = os.path.basename(line.frame.file)
+                frame = line.frame
                 key = file if file in shared_files else "", frame.function, frame.text or frame.line
                 matched.setdefault(key, ([], []))[index].append(line)
         for found in matched.values():
@@ -193,7 +195,8 @@ def _peak_memory(rank: Rank) -> dict[str, float]:
 def _losses(a: Run, b: Run) -> list[LossPoint]:
     points = []
     for pick, window in ((metric_names.training_losses, _LOSS_WINDOW), (metric_names.validation_losses, 0.0)):
-        own, other = pick(a.metrics), pick(b.metrics)
+        own = pick(a.metrics)
+        other = pick(b.metrics)
         alike = (
             (first, second)
             for first in own
@@ -211,7 +214,8 @@ def _at_equal_steps(name: str, curves: tuple[Curve, Curve], window: float) -> li
     """At steps of the curve with fewer values. The other is interpolated if it has none there."""
     if not all(len(curve.steps) for curve in curves):
         return []
-    first, last = max(curve.steps[0] for curve in curves), min(curve.steps[-1] for curve in curves)
+    first = max(curve.steps[0] for curve in curves)
+    last = min(curve.steps[-1] for curve in curves)
     inside = [curve.steps[(curve.steps >= first) & (curve.steps <= last)] for curve in curves]
     steps = min((found for found in inside if len(found)), key=len, default=inside[0])
     places = {math.ceil(len(steps) * (part + 1) / _LOSS_POINTS) - 1 for part in range(_LOSS_POINTS)}
@@ -223,7 +227,8 @@ def _at_equal_steps(name: str, curves: tuple[Curve, Curve], window: float) -> li
 
 
 def _level(curve: Curve, step: float, reach: float) -> float:
-    first, stop = curve.steps.searchsorted(step - reach), curve.steps.searchsorted(step, "right")
+    first = curve.steps.searchsorted(step - reach)
+    stop = curve.steps.searchsorted(step, "right")
     with np.errstate(invalid="ignore", over="ignore"):
         return float(
             curve.values[first:stop].mean() if stop > first else np.interp(step, curve.steps, curve.values)

@@ -44,7 +44,8 @@ def _answer(runs: tuple[Run, Run], found: Comparison) -> str:
     if max(a, b) < _SAME_PACE_RATIO * min(a, b):
         times = f"{words.duration(a)} and {words.duration(b)} {unit}"
         return f"{labels[0]} and {labels[1]} are about as fast, at {times}{_loss_clause(found)}."
-    slow, fast = labels[b > a], labels[b < a]
+    slow = labels[b > a]
+    fast = labels[b < a]
     times = f"{words.duration(max(a, b))} {unit} where {fast} takes {words.duration(min(a, b))}"
     return f"{slow} takes {times}, {_ratio(max(a, b) / min(a, b))} as long{_cause(found, b - a)}."
 
@@ -151,7 +152,9 @@ def _sections(found: Comparison) -> dict[str, list[_Row]]:
 
 
 def _row(label: str, pair: Pair, spell: Callable[[float | None], str], remark: str = "") -> _Row:
-    a, b, change = spell(pair.a), spell(pair.b), pair.change
+    a = spell(pair.a)
+    b = spell(pair.b)
+    change = pair.change
     if not change or not math.isfinite(change) or a == b:
         return f"  {label}", a, b, "", remark
     return f"  {label}", a, b, f"{'+' if change > 0 else '-'}{spell(abs(change))}", remark

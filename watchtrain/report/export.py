@@ -45,7 +45,8 @@ def export_columns(ranks: list[Rank]) -> list[tuple[str, Column]]:
 def _headings(columns: list[tuple[str, Column]], spell: Callable[[str], str]) -> list[str]:
     """A metric whose name is taken, such as `time`, becomes `metric/time`."""
     wanted = [spell(name) for name, _ in columns]
-    taken, headings = set(wanted), dict[str, None]()
+    taken = set(wanted)
+    headings = dict[str, None]()
     for heading in wanted:
         if heading in headings:
             while heading in taken:
@@ -131,5 +132,6 @@ def _boxed(item: object) -> _Texts:
 
 def _interleaved(texts: list[bytes], endings: _Texts) -> bytes:
     pieces = [b""] * (2 * len(texts))
-    pieces[::2], pieces[1::2] = texts, endings.tolist()
+    pieces[::2] = texts
+    pieces[1::2] = endings.tolist()
     return b"".join(pieces)

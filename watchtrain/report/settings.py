@@ -44,7 +44,8 @@ def _settings(run: Run) -> Iterator[tuple[str, object]]:
     gpus = [gpu.model for gpu in lead.host.facts(Gpu) if gpu.in_use]
     yield "GPUs", ", ".join(f"{gpus.count(model)} × {model}" for model in dict.fromkeys(gpus)) or None
     limits = lead.host.table(tables.HOST)
-    cores, memory = limits.last("cpu_limit_cores"), limits.last("memory_limit_bytes")
+    cores = limits.last("cpu_limit_cores")
+    memory = limits.last("memory_limit_bytes")
     yield "cores", cores and words.number(cores)
     yield "memory limit", memory and words.size(memory)
     yield from (lead.trainer.settings or {}).items()

@@ -17,7 +17,8 @@ _LONGEST_NAME = 32
 
 def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
     """`runs` are all that are overlaid."""
-    run, label = shown.run, shown.label
+    run = shown.run
+    label = shown.label
     most = max(min(_LONGEST_NAME, width // 4), 4)
     label = label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most + most // 2 :]}"
     name: Line = [(label, Ink.STRONG)]
@@ -26,7 +27,9 @@ def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
         longest = min(max(len(other.label) for other in runs), most)
         name = [("━ ", series_ink(runs.index(shown))), (label.ljust(longest), Ink.STRONG)]
         state = state.ljust(max(len(state_span(other.state)[0]) for other in runs))
-    step, total, progress = run.step, run.total_steps, _progress(shown)
+    step = run.step
+    total = run.total_steps
+    progress = _progress(shown)
     progress.append(
         (" " * (max(width_of(_progress(other)) for other in runs) - width_of(progress)), Ink.TEXT)
     )
@@ -154,7 +157,8 @@ def _time_left(shown: ShownRun) -> Line:
 
 def _doing(shown: ShownRun, pace: timing.Pace | None) -> Line:
     """Why the step count stands still, when it does."""
-    pulse, last = shown.lead.pulse, shown.lead.history.steps.last("time")
+    pulse = shown.lead.pulse
+    last = shown.lead.history.steps.last("time")
     if shown.state != "running" or pulse is None or (last is not None and last >= pulse.time):
         return []
     if activity := status.activity(shown.run):

@@ -81,7 +81,8 @@ def _levels(loss: Curve) -> _Levels:
     start = median(loss.values[:size])
     # A rate that is far too high ruins the loss within the first block: then its very first value
     # lies well below all that follow, which noise does not do.
-    first, later = float(loss.values[0]), loss.values[size : 8 * size + 8]
+    first = float(loss.values[0])
+    later = loss.values[size : 8 * size + 8]
     if 0 < first < later.min() / 2 and later.min() > median(later) / 10:
         start = first
     return _Levels(loss.steps[len(loss.values) % size :: size], values, size, start, int(values.argmin()))
@@ -150,7 +151,8 @@ def _runs_away(loss: Curve, levels: _Levels, limit: float) -> bool:
 
 
 def _lasting_steps(context: Context, curves: Curves, loss: Curve, levels: _Levels) -> float:
-    span, (least, most) = float(loss.steps[-1] - loss.steps[0]), _LASTING_STEPS
+    span = float(loss.steps[-1] - loss.steps[0])
+    least, most = _LASTING_STEPS
     uncharted = levels.values[-1] > 1.25 * levels.values[: levels.best_index + 1].max(initial=levels.start)
     if curves.is_by_epoch(loss):
         least = 0

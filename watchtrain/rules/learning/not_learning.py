@@ -180,7 +180,8 @@ def _validation_improves(curves: Curves) -> bool:
         values = curves.validations(name).values
         if len(values) > 1:
             size = max(len(values) // 5, 1)
-            first, now = median(values[:size]), median(values[-size:])
+            first = median(values[:size])
+            now = median(values[-size:])
             fell = first - now > max(REAL_FALL * abs(first), 3 * scatter(values) / math.sqrt(size))
             if fell and now - block_medians(values, size).min() < (first - now) / 2:
                 return True

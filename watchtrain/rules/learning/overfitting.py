@@ -70,14 +70,16 @@ def overfitting(context: Context) -> Iterator[Finding]:
 
 
 def _course(rise: _Rise) -> str:
-    best, now = words.number(rise.best), words.number(rise.now)
+    best = words.number(rise.best)
+    now = words.number(rise.now)
     return f"was best at step {rise.best_step} ({best}) and has risen to {now}"
 
 
 def _rise(name: str, curve: Curve, share: float, ease: float, ended: bool) -> _Rise | None:
     # A pass before the first step measures the initial weights.
     first = int(curve.steps.searchsorted(0, "right"))
-    steps, values = curve.steps[first:], curve.values[first:]
+    steps = curve.steps[first:]
+    values = curve.values[first:]
     recent = max(len(values) // 5, _MIN_RECENT_PASSES)
     if len(values) < recent + (2 if ended else 4):
         return None
@@ -116,7 +118,8 @@ def _training_fall(loss: Curve, best_step: int, ease: float) -> tuple[float, flo
     at = min(int(loss.steps.searchsorted(best_step)), len(loss.steps) - 1)
     width = max((len(loss.steps) - at) // 8, 1)
     reach = min(width, at // 4)
-    then, now = loss.values[at - reach : at + reach + 1], loss.values[-width:]
+    then = loss.values[at - reach : at + reach + 1]
+    now = loss.values[-width:]
     error = math.sqrt(then.var() / len(then) + now.var() / len(now))
     drop = float(then.mean() - now.mean())
     if drop <= ease * max(_TRAINING_FALL * abs(float(then.mean())), 2 * error):

@@ -16,7 +16,8 @@ _MAX_NAMES_SEEN = 50_000
 
 def log_home(path: str) -> str:
     """The file or folder that holds the one log under `path`. Raises RunError."""
-    level, seen = [path], 0
+    level = [path]
+    seen = 0
     for _ in range(_DEEPEST + 1):
         if homes := [folder for folder in level if log_files(folder)]:
             return _only(path, _without_aliases(homes))

@@ -49,7 +49,8 @@ class Timeline:
         costs = _costs(entries, by_epoch)
         if not self.timed:
             clock = self._elapsed_clock(entries)
-        times, cores = np.empty(len(steps)), []
+        times = np.empty(len(steps))
+        cores = []
         for index, (first, stop) in enumerate(pairwise([0, *restarts.tolist(), len(steps)])):
             if index:
                 self._known = Table(("step", "at"))
