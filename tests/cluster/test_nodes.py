@@ -26,7 +26,7 @@ LOOP = """
 GLOO = """
     import itertools, os, time, torch, torch.distributed as dist, watchtrain
     dist.init_process_group("gloo")
-    watch = watchtrain.start("gloo", thresholds={"stall_seconds": 3})
+    watch = watchtrain.start("gloo", thresholds={"stall_seconds": 3, "stall_stop_seconds": 6})
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
 
     def batches():
@@ -106,7 +106,9 @@ def test_a_node_that_goes_without_a_word_is_lost_and_the_next_one_says_so(lab, n
 
 
 def test_a_finding_on_any_node_is_one_line_and_stops_them_all(lab, nodes):
-    ranks, _ = start_ranks(lab, nodes, WATCHTRAIN_STOP_ON="non-finite")
+    ranks, _ = start_ranks(
+        lab, nodes, WATCHTRAIN_STOP_ON="non-finite", WATCHTRAIN_THRESHOLDS="stop_seconds=2"
+    )
     (lab.folder / "nan1").touch()
     lines = said(ranks)
     assert sum(line.startswith("watchtrain: critical non-finite") for line in lines) == 1

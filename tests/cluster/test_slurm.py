@@ -55,6 +55,7 @@ def jobs(slurm, lab):
     side_by_side = "python train.py one 5 & python train.py two 5; wait"
     child = "python train.py child 30"
     resubmit = 'sbatch -n2 --parsable --wrap "exec python train.py resubmitted 3"'
+    stop_on_nan = "WATCHTRAIN_STOP_ON=non-finite WATCHTRAIN_THRESHOLDS=stop_seconds=2"
     return SimpleNamespace(
         limited=slurm.submit(lab, f"{hurry}; srun python train.py limited 9999", "--time=1"),
         requeued=slurm.submit(lab, "srun python train.py requeued 9999", "--requeue"),
@@ -69,7 +70,9 @@ def jobs(slurm, lab):
         ranks=slurm.submit(lab, f"{twice}; {side_by_side}", "--ntasks=2"),
         contained=slurm.submit(lab, "srun sh contain.sh python train.py contained 5", "--ntasks=2"),
         stopped=slurm.submit(
-            lab, "WATCHTRAIN_STOP_ON=non-finite srun python train.py rank-0-only 9999", "-n2"
+            lab,
+            f"{stop_on_nan} srun python train.py rank-0-only 9999",
+            "-n2",
         ),
     )
 

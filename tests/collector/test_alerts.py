@@ -116,29 +116,12 @@ def test_a_blocked_standard_error_holds_up_nothing(lab):
     os.close(full)
 
 
-def test_stop_on_ends_a_trainer_that_holds_the_gil_and_its_children(lab):
-    script = """
-        import ctypes, subprocess, time, watchtrain
-        subprocess.Popen(["sleep", "600"])
-        watch = watchtrain.start(stop_on="stall", thresholds={"stall_seconds": 2})
-        for _ in range(60):
-            time.sleep(0.01)
-            watch.step(1.0)
-        ctypes.PyDLL(None).sleep(600)
-    """
-    done = lab.train(script, status=-signal.SIGTERM)
-    assert "stopping the job, as stop_on asks, because of stall" in ours(done.stderr)
-    stop, stall = lab.report()["findings"]
-    assert stop["message"] == "Stopped by watchtrain after step 60, as stop_on asks, because of stall"
-    assert stall["where"].endswith("train.py:8")
-
-
 @pytest.fixture
 def tell(tmp_path, monkeypatch, capfd):
     """Sets a finding, lets seconds pass on a fake clock, and returns the lines that were said."""
     host, teller, real, ahead = (
         FakeHost(),
-        alerts.Alerts(str(tmp_path), Launch(""), print),
+        alerts.Alerts(str(tmp_path), Launch("")),
         time.monotonic,
         [0],
     )

@@ -41,6 +41,9 @@ def can_trace():
         ("while True: pass", "spinning"),
         ("threading.Event().wait()", "waiting on a lock"),
         ("os.read(os.pipe()[0], 1)", "blocked on I/O"),
+        ("getattr(time, 'sleep')(600)", "is sleeping"),
+        ("import select; select.select([], [], [], 600)", "is sleeping"),
+        ("os.system('sleep 600')", "waiting for a child process"),
     ],
 )
 def test_a_hang_is_named_with_its_line_and_what_it_is_doing(lab, hang, activity):
@@ -63,9 +66,10 @@ def test_a_hang_with_the_gil_held_has_its_exact_step_phase_and_line(lab):
 
 
 def test_a_stall_clears_when_the_loop_goes_on(lab):
-    trainer = lab.start(LOOP + "input()\nwhile True:\n    time.sleep(0.01)\n    watch.step(1.0)", env=SOON)
+    wait = "while not os.path.exists('go'): time.sleep(0.1)\n"
+    lab.start(LOOP + wait + "while True:\n    time.sleep(0.01)\n    watch.step(1.0)", env=SOON)
     lab.finding("stall")
-    trainer.stdin.write("\n"), trainer.stdin.flush()
+    (lab.folder / "go").touch()
     assert lab.finding("stall", active=False)["step"] == 20
 
 

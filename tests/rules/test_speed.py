@@ -161,15 +161,37 @@ def test_slow_epoch_starts_are_pauses_that_persistent_workers_mend():
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("place", "cause"),
     [
-        ("torch.save(model, path)", "checkpoints"),
-        ("writer.add_histogram(name, weight)", "logging"),
-        ("gc.collect()", "garbage collection"),
-        ("loss = -torch.log(probabilities).mean()", None),
+        (site(60, call="torch.save"), "checkpoints"),
+        (site(60, call="SummaryWriter.add_histogram"), "logging"),
+        (site(60, call="Figure.savefig", phase="pictures"), "logging"),
+        (site(60, "print(net.fit(x, y))", "NeuralNet.fit"), None),
+        (site(60, "logger.info(solve(matrix))"), None),
+        (site(60, phase="log_probs"), None),
     ],
 )
-def test_unmarked_pauses_are_known_by_their_line(text, cause):
+def test_pauses_are_known_by_the_call_that_the_samples_are_in(place, cause):
     host = new_host()
-    train(host, 15, sites={site(40): 0.5, site(60, text): 0.5})
+    train(host, 15, sites={site(40): 0.5, place: 0.5})
     assert [cause in found.message for found in host.firing.values()] == [True] * bool(cause)
+
+
+def test_the_name_of_a_phase_makes_no_pause():
+    host = new_host()
+    for _ in range(6):
+        train(host, 2)
+        host.phase("log_probs", 5)
+    assert not host.firing
+
+
+def test_one_long_pause_is_no_pattern():
+    host = new_host()
+    train(host, 2, sites={site(40): 1.0})
+    for _ in range(25):
+        host.now += 1
+        host.sample(site(60, call="torch.save"), 1.0)
+        host.row(tables.TALLIES, 0, "gc_seconds", amount=1.0)
+        host.judge()
+    train(host, 20, sites={site(40): 1.0})
+    assert not host.fired

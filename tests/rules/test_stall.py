@@ -1,10 +1,13 @@
 import pytest
 
 from tests.support.streams import FakeHost
+from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Ending
-from watchtrain.records.stacks import Frame, Stack, Stacks
+from watchtrain.records.observations import Loader
+from watchtrain.records.stacks import Frame, Site, Stack, Stacks
 from watchtrain.records.wire import Presence
+from watchtrain.report.findings import finding_line
 from watchtrain.rules import stall
 
 LOOP = Frame("/src/train.py", 20, "main", True)
@@ -56,7 +59,7 @@ def test_a_routine_stack_does_not_hide_the_workers_that_were_just_asked_for():
 
 
 def test_a_slow_loop_sets_its_own_limit():
-    assert seconds_until_stall(trained(step_seconds=30, count=5)) == 150
+    assert seconds_until_stall(trained(step_seconds=30, count=8)) == 150
 
 
 @pytest.mark.parametrize("phase", [tables.STARTUP, tables.CHECKPOINT, tables.VALIDATION])
@@ -98,25 +101,65 @@ def test_validation_that_has_shown_its_pace_is_flagged_as_soon_as_training():
         {"variety": 12},
         {"phase": tables.CHECKPOINT, "usage": {"written_bytes_per_second": 5e7}},
         {"phase": tables.PAUSED},
+        {"usage": {"worker_cpu_cores": 0.2}},
+        {"usage": {"worker_cpu_cores": 1.0}, "fetching": 1, "batches": 50},
     ],
 )
-def test_signs_of_life_are_no_stall(life):
+def test_signs_of_work_are_no_stall(life):
     assert seconds_until_stall(trained(), **life) is None
 
 
-def test_a_spinning_loop_and_a_dataset_that_skips_for_ever_are_stalls():
-    assert seconds_until_stall(trained(), variety=2, usage={"cpu_cores": 1.0}) == 10
-    assert seconds_until_stall(trained(), variety=20, fetching=1, batches=50) == 10
+@pytest.mark.parametrize(
+    ("lines", "usage", "pulse", "seconds"),
+    [
+        ((1, 2), {"cpu_cores": 1.0}, {"variety": 2}, None),
+        ((1,), {"cpu_cores": 1.0}, {"variety": 3}, 20),
+        ((), {"cpu_cores": 1.0}, {"variety": 0}, 10),
+        ((1, 2), {"cpu_cores": 0.01}, {"variety": 2}, 10),
+        ((1, 2), {"cpu_cores": 1.0}, {"variety": 20, "fetching": 1, "batches": 50}, 10),
+    ],
+    ids=["computes on two lines", "spins on one", "holds the GIL", "polls", "rejects every sample"],
+)
+def test_a_busy_trainer_works_if_its_place_changes(lines, usage, pulse, seconds):
+    host = trained()
+
+    def sample():
+        for line in lines:
+            host.now += 1e-6
+            host.sample(Site(LOOP._replace(line=line), "", tables.TRAINING, False, False), 0.5)
+
+    assert seconds_until_stall(host, most=100, usage=usage, each_second=sample, **pulse) == seconds
+
+
+def test_a_loader_worker_that_spins_is_no_busy_child():
+    host = trained()
+    host.add(Loader(0, "training", "training", 1000, 32, 2, False, False, None, "Photos"))
+    assert seconds_until_stall(host, usage={"worker_cpu_cores": 1.0}, fetching=1, batches=50) == 10
+
+
+def test_a_helper_process_that_wakes_now_and_then_hides_no_hang():
+    host = trained()
+    cores = iter([0.0, 0.0, 0.0, 0.5] * 100)
+
+    def read_sensors():
+        host.row(tables.PROCESSES, 0, worker_cpu_cores=next(cores))
+
+    assert seconds_until_stall(host, each_second=read_sensors) == 10
+
+
+def test_a_few_quick_steps_set_no_pace():
+    assert seconds_until_stall(trained(count=3)) == 45
 
 
 def test_a_pause_that_keeps_ending_by_itself_is_learnt():
-    host, flagged = trained(), []
+    host = trained(run=Run(keep=64))
+    flagged = []
     for _ in range(3):
         flagged.append(seconds_until_stall(host, most=20))
-        host.steps(seconds=20.0)
-        host.steps(100)
+        host.steps(seconds=10.0)
         host.pulse()
         host.judge()
+        host.steps(10_000)
     assert flagged == [10, 10, None]
 
 
@@ -144,6 +187,7 @@ def test_the_rank_outside_the_collective_is_the_odd_one():
     found = host.firing["stall"]
     assert (found.rank, found.where) == (2, DATASET)
     assert found.message.startswith("Rank 2 is the odd one out")
+    assert finding_line(found).count("data.py:7") == finding_line(found).count("after step 50") == 1
     assert any(line.startswith("Ranks 0-1, 3: after step 50") for line in found.evidence)
 
 

@@ -12,6 +12,9 @@ import msgspec
 from watchtrain.records.lifecycle import Stopped
 from watchtrain.runs.liveness import FolderClock, modified_time
 
+# Callers wait this long for the file system, and then go on without its answer.
+MARKER_WAIT_SECONDS = 1.0
+
 
 def create_exclusively(path: str, data: bytes = b"") -> bool:
     """Atomic, also on NFS. False if the file is there already."""
@@ -24,7 +27,7 @@ def create_exclusively(path: str, data: bytes = b"") -> bool:
     return True
 
 
-class Bulletins:
+class MarkerFiles:
     def __init__(self, folder: str, attempt: int) -> None:
         self._folder = folder
         self._stem = os.path.join(folder, f"{attempt:04}")

@@ -17,13 +17,15 @@ from watchtrain.collector.journal import Journal
 from watchtrain.collector.judge import Judge
 from watchtrain.collector.roster import Roster
 from watchtrain.collector.sensors import Sensors
+from watchtrain.collector.sensors.usage import is_suspended
 from watchtrain.collector.server import Peer, Server
 from watchtrain.collector.siblings import Siblings
 from watchtrain.collector.stack_schedule import StackSchedule
+from watchtrain.collector.stopper import Stopper
 from watchtrain.collector.threads import in_background
 from watchtrain.common import paths
 from watchtrain.model.states import combined_state
-from watchtrain.records.hardware import CudaDevice
+from watchtrain.records.hardware import CudaDevice, Suspended
 from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Muted, Notice, Opening, Signalled, State
 from watchtrain.records.registry import Record, encode
@@ -68,7 +70,8 @@ class Collector:
         first_chunks = self._journal.begin_file()
         self._siblings = Siblings(self._journal, launch)
         self._judge = Judge(opening, self._siblings)
-        self._alerts = Alerts(self._journal.folder, launch, self._posted.append)
+        self._alerts = Alerts(self._journal.folder, launch)
+        self._stopper = Stopper(launch, self._alerts, self._posted.append)
         self._sensors = Sensors(self._posted.extend, self._now)
         self._roster = Roster(self._now, self._sensors.recent_oom_kill)
         self._stacks = StackSchedule(self._posted.extend, self._now)
@@ -85,6 +88,7 @@ class Collector:
         self._withdraw()
         self._journal.flush(_LAST_FLUSH_SECONDS if self._journal.trouble is None else 0.0)
         self._alerts.close()
+        self._stopper.close()
 
     def _turn(self) -> None:
         headcount = self._roster.headcount
@@ -140,6 +144,7 @@ class Collector:
             self._judge.engine.thresholds = thresholds_from(options.thresholds or {})
         except ValueError as error:
             self._notice("thresholds", f"{error}; the default thresholds stand")
+        self._stopper.configure(options, self._judge.engine.thresholds)
 
     def _store(self, records: list[Record]) -> None:
         if self._journal.needs_new_file:
@@ -172,7 +177,7 @@ class Collector:
     def _tick(self) -> None:
         self._concluded, self._ticks = None, self._ticks + 1
         profiles = [] if self._ticks % _TICKS_PER_PROFILE else self._roster.profiles()
-        self._store(self._roster.pulses() + profiles)
+        self._store(self._roster.pulses() + profiles + self._suspensions())
         self._notice("disk", self._journal.trouble)
         self._run_rules()
         ranks, running = self._judge.ranks, self._roster.running
@@ -180,6 +185,11 @@ class Collector:
         self._sensors.follow({trainer.rank: trainer.trainer.pid for trainer in running}, devices)
         self._stacks.look(running, ranks, self._judge.engine.thresholds)
         self._summarize()
+
+    def _suspensions(self) -> list[Record]:
+        return [
+            Suspended(one.rank, self._now()) for one in self._roster.running if is_suspended(one.trainer.pid)
+        ]
 
     def _run_rules(self, *, final: bool = False) -> None:
         changes = self._judge.judge(self._now(), final=final)
@@ -189,6 +199,7 @@ class Collector:
         for kind, error in self._judge.engine.failures.items():
             self._notice(f"rule {kind}", f"the check for {kind} failed: {error!r}")
         self._alerts.announce(self._judge.run, self._judge.host)
+        self._stopper.look(self._judge.run, self._judge.host)
 
     def _conclude(self) -> None:
         """Before the last trainer is answered, so that all is in place when its process ends."""
@@ -204,6 +215,7 @@ class Collector:
         self._keep_crash(state)
         self._summarize()
         self._alerts.conclude(self._judge.run, self._judge.host, self._siblings.leads)
+        self._stopper.look(self._judge.run, self._judge.host)
         self._journal.flush(_FLUSH_SECONDS)
         self._notice("disk", self._journal.trouble)
         self._alerts.flush(_FLUSH_SECONDS / 2)

@@ -11,21 +11,22 @@ from watchtrain.collector.trainers import Followed
 from watchtrain.model.rank import Rank
 from watchtrain.records.registry import Record
 from watchtrain.records.stacks import Stack, Stacks
-from watchtrain.rules.patience import standstill
+from watchtrain.rules.stall_timeout import standstill
 from watchtrain.rules.thresholds import Thresholds
 
 # A job that is killed whole leaves only what was stored before: the user's lines and the innermost few.
 _ROUTINE_SECONDS = 30.0
 _ROUTINE_INNERMOST_FRAMES = 3
 # Of the time after which a stall fires: early enough for the finding to have its stacks.
-_FIRST_SUSPENSE = 0.6
+_FIRST_TIMEOUT_RATIO = 0.6
 
 
 class StackSchedule:
     def __init__(self, post: Callable[[Iterable[Record]], None], now: Callable[[], float]) -> None:
-        self._post, self._now = post, now
+        self._post = post
+        self._now = now
         self._taking: Future[None] | None = None
-        self._next_suspense = _FIRST_SUSPENSE
+        self._next_timeout_ratio = _FIRST_TIMEOUT_RATIO
         self._routine_at = -math.inf
         self._first_at: float | None = None
 
@@ -43,11 +44,11 @@ class StackSchedule:
         self._taking = in_background(work)
 
     def look(self, trainers: list[Followed], ranks: list[Rank], thresholds: Thresholds) -> None:
-        worst = max((standstill(rank, thresholds).suspense for rank in ranks), default=0.0)
-        if worst < _FIRST_SUSPENSE:
-            self._next_suspense = _FIRST_SUSPENSE
-        elif worst >= self._next_suspense and self.is_free:
-            self._next_suspense = worst * 1.5
+        worst = max((standstill(rank, thresholds).timeout_ratio for rank in ranks), default=0.0)
+        if worst < _FIRST_TIMEOUT_RATIO:
+            self._next_timeout_ratio = _FIRST_TIMEOUT_RATIO
+        elif worst >= self._next_timeout_ratio and self.is_free:
+            self._next_timeout_ratio = worst * 1.5
             self.take("idle", trainers)
         sampled = [one.process for one in trainers if one.process.samples]
         if sampled:

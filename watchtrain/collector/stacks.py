@@ -13,14 +13,15 @@ import psutil
 
 from watchtrain.collector.trainers import FRESH_SECONDS, Sampled
 from watchtrain.common import user_code
+from watchtrain.common.procfs import read
 from watchtrain.records.stacks import Activity, Frame, Stack
 
 _SPY_SECONDS = 3.0
 _MAX_SPY_SECONDS = 8.0
 _CPU_WINDOW_SECONDS = 0.2
 _MAX_PROCESSES = 256
-# By a part of the name of the kernel function that a thread sleeps in.
-_WAITS: tuple[tuple[str, Activity], ...] = (("futex", "lock"), ("lock", "lock"), ("nanosleep", "sleeping"))
+# By a part of the name of the kernel function that a thread sleeps in. The first match counts.
+_WAITS: dict[str, Activity] = {"nanosleep": "sleeping", "futex": "lock", "lock": "lock", "do_wait": "child"}
 
 
 def last_sample(process: Sampled) -> Stack:
@@ -46,13 +47,14 @@ def take_stacks(processes: list[Sampled]) -> tuple[Stack, ...]:
         overdue = process.silent_seconds > 1.3 and time.monotonic() - began < _MAX_SPY_SECONDS
         if overdue and (spied := _spy(process)):
             stack = stack._replace(frames=spied, age_seconds=0.0)
-        stacks.append(stack._replace(activity=_activity(process, cpu_share, stack)))
+        stacks.append(stack._replace(activity=_activity(process, cpu_share)))
     return tuple(stack for stack in stacks if stack.frames or not stack.worker)
 
 
 def _with_unknown_workers(processes: list[Sampled]) -> list[Sampled]:
     """Adds the Python children that have not introduced themselves, as after a collector was lost."""
-    known = {process.pid for process in processes}
+    # The collector itself is a child of a trainer that is process 1.
+    known = {os.getpid(), *(process.pid for process in processes)}
     found = []
     for trainer in (process for process in processes if not process.worker):
         with contextlib.suppress(psutil.Error):
@@ -79,7 +81,7 @@ def _cpu_seconds(process: Sampled) -> float:
     return 0.0
 
 
-def _activity(process: Sampled, cpu_share: float, stack: Stack) -> Activity:
+def _activity(process: Sampled, cpu_share: float) -> Activity:
     try:
         status = psutil.Process(_thread(process) if psutil.LINUX else process.pid).status()
     except psutil.Error:
@@ -90,12 +92,19 @@ def _activity(process: Sampled, cpu_share: float, stack: Stack) -> Activity:
         return "io"
     if cpu_share > 0.3 or (cpu_share and status == psutil.STATUS_RUNNING):
         return "spinning"
-    if stack.frames and "sleep(" in stack.frames[-1].text:
+    return _wait_of(f"/proc/{process.pid}/task/{_thread(process)}")
+
+
+def _wait_of(task: str) -> Activity:
+    function = read(f"{task}/wchan").decode()
+    if function in ("", "0"):
+        return "unknown"
+    # Before Python 3.11, time.sleep is a select() whose first argument, the number of files, is zero.
+    if ("select" in function or "poll_schedule" in function) and read(f"{task}/syscall").split()[1:2] == [
+        b"0x0"
+    ]:
         return "sleeping"
-    with contextlib.suppress(OSError), open(f"/proc/{process.pid}/task/{_thread(process)}/wchan") as file:
-        if (wait := file.read()) not in ("", "0"):
-            return next((activity for part, activity in _WAITS if part in wait), "io")
-    return "unknown"
+    return next((activity for part, activity in _WAITS.items() if part in function), "io")
 
 
 def _spy(process: Sampled) -> tuple[Frame, ...]:

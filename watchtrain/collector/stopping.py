@@ -1,12 +1,13 @@
 """Ends the job for `stop_on`. From outside, so it works whatever the trainers are stuck in."""
 
 import contextlib
+import signal
 import subprocess
 import time
 
 import psutil
 
-from watchtrain.common.procfs import Process
+from watchtrain.common.procfs import Process, read
 from watchtrain.records.launch import Launch
 
 # For a script that saves a checkpoint on SIGTERM.
@@ -35,16 +36,43 @@ def stop(processes: list[psutil.Process], launch: Launch) -> None:
             below += [child for child in trainer.children(recursive=True) if child != psutil.Process()]
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            process.terminate()
+            _ask_to_end(process)
     _signal_step(launch, "TERM")
     deadline = time.monotonic() + _GRACE_SECONDS
     while any(map(_is_running, trainers)) and time.monotonic() < deadline:
         time.sleep(0.02)
     for process in (*trainers, *below):
         with contextlib.suppress(psutil.Error):
-            process.kill()
+            _kill(process)
     if time.monotonic() >= deadline:
         _signal_step(launch, "KILL")
+
+
+def _ask_to_end(process: psutil.Process) -> None:
+    """One that would not notice the request gets no grace."""
+    if process.pid == 1:
+        # From inside its PID namespace, process 1 gets only signals that it handles. Python handles SIGINT.
+        noticed = [one for one in (signal.SIGTERM, signal.SIGINT) if _is_listed(process, b"SigCgt:", one)]
+    else:
+        noticed = [] if _is_listed(process, b"SigIgn:", signal.SIGTERM) else [signal.SIGTERM]
+    if noticed:
+        process.send_signal(noticed[0])
+    else:
+        _kill(process)
+
+
+def _is_listed(process: psutil.Process, name: bytes, number: signal.Signals) -> bool:
+    """Whether a signal is in one of the hexadecimal masks of the process's status file."""
+    mask = read(f"/proc/{process.pid}/status").partition(b"\n" + name)[2].split()
+    return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
+
+
+def _kill(process: psutil.Process) -> None:
+    if process.pid == 1:
+        # It is immune to our SIGKILL, but not to the kernel's for having used up its CPU time.
+        process.rlimit(psutil.RLIMIT_CPU, (0, 0))
+    else:
+        process.kill()
 
 
 def _is_running(process: psutil.Process) -> bool:

@@ -1,4 +1,4 @@
-"""What the rules conclude."""
+"""What the rules conclude, and the table of the kinds of finding."""
 
 from typing import Literal, NamedTuple
 
@@ -8,30 +8,50 @@ from watchtrain.records.stacks import Excerpt, Frame, Stack
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 
-# Among findings of one severity, the earlier kind is listed first.
-KINDS = (
-    "crash",
-    "stall",
-    "non-finite",
-    "gpu-oom-risk",
-    "host-oom-risk",
-    "memory-leak",
-    "time-limit",
-    "divergence",
-    "not-learning",
-    "skipped-backward",
-    "validation-with-grad",
-    "validation-in-train-mode",
-    "straggler",
-    "input-bound",
-    "oversubscribed",
-    "changing-shapes",
-    "throttled",
-    "slowdown",
-    "pauses",
-    "low-gpu",
-    "overfitting",
-)
+
+class Kind(NamedTuple):
+    """A row of the table of kinds."""
+
+    causes: tuple[str, ...] = ()  # the kinds that it may be a symptom of, the likeliest first
+    in_logs: bool = False  # another tool's log holds enough to find it
+    may_stop: bool = False  # it can be critical while the job runs, itself or through a symptom
+    recovery_steps: int = 0  # it may heal within this many steps, so `stop_on` waits for them
+
+
+_MEMORY_CAUSES = ("memory-leak", "skipped-backward", "validation-with-grad")
+_IDLING_CAUSES = ("straggler", "changing-shapes", "oversubscribed", "input-bound")
+
+# The order is the priority: among findings of one severity, the earlier kind is listed first.
+KINDS = {
+    "crash": Kind(may_stop=True),
+    "stall": Kind(may_stop=True),
+    # A GradScaler halves its scale at each overflow, so 50 steps take it through float16's whole range.
+    "non-finite": Kind(in_logs=True, may_stop=True, recovery_steps=50),
+    "gpu-oom-risk": Kind(causes=_MEMORY_CAUSES, may_stop=True),
+    "host-oom-risk": Kind(causes=_MEMORY_CAUSES, may_stop=True),
+    "memory-leak": Kind(may_stop=True),
+    "time-limit": Kind(),
+    # As long again as the rule itself waits, at most, for a spike of the loss to pass.
+    "divergence": Kind(causes=("non-finite",), in_logs=True, may_stop=True, recovery_steps=500),
+    "not-learning": Kind(causes=("non-finite", "divergence"), in_logs=True, may_stop=True),
+    "skipped-backward": Kind(may_stop=True),
+    "validation-with-grad": Kind(may_stop=True),
+    "validation-in-train-mode": Kind(),
+    "straggler": Kind(),
+    "input-bound": Kind(causes=("straggler", "oversubscribed"), in_logs=True),
+    "oversubscribed": Kind(),
+    "changing-shapes": Kind(),
+    "throttled": Kind(),
+    "slowdown": Kind(causes=("throttled", *_IDLING_CAUSES, "memory-leak")),
+    "pauses": Kind(causes=("memory-leak", "input-bound")),
+    "low-gpu": Kind(causes=("stall", *_IDLING_CAUSES, "pauses", "slowdown")),
+    "overfitting": Kind(causes=("non-finite", "divergence", "validation-in-train-mode"), in_logs=True),
+}
+
+
+def kind_of(name: str) -> Kind:
+    """A run that a newer watchtrain stored may hold kinds that this one does not know."""
+    return KINDS.get(name, Kind())
 
 
 class Forecast(NamedTuple):

@@ -85,3 +85,11 @@ class CudaDevice(NamedTuple):
     subject: str  # the UUID
     total_bytes: int
     memory_fraction: float = 1.0
+
+
+@fact(23)
+class Suspended(NamedTuple):
+    """When a trainer was last seen stopped by a signal, such as Ctrl-Z's."""
+
+    rank: int
+    time: float

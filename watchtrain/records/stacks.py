@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from watchtrain.records.registry import fact, record
 
-Activity = Literal["unknown", "spinning", "lock", "io", "sleeping", "stopped"]
+Activity = Literal["unknown", "spinning", "lock", "io", "sleeping", "stopped", "child"]
 ACTIVITIES: dict[Activity, str] = {
     "unknown": "stuck",
     "spinning": "spinning on the CPU",
@@ -13,6 +13,7 @@ ACTIVITIES: dict[Activity, str] = {
     "io": "blocked on I/O",
     "sleeping": "sleeping",
     "stopped": "stopped by a signal",
+    "child": "waiting for a child process",
 }
 
 

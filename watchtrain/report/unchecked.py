@@ -45,7 +45,7 @@ def unchecked(run: Run) -> list[Unchecked]:
     assert run.lead
     gaps = [*_failures(run), *_muted(run)]
     if not run.step and not run.metrics:
-        return [Unchecked("training", "no step was recorded", kinds=KINDS), *gaps]
+        return [Unchecked("training", "no step was recorded", kinds=tuple(KINDS)), *gaps]
     gaps += _learning(run)
     return [*gaps, *(_beyond_a_log(run) if run.lead.host.is_log else _unmeasured(run))]
 

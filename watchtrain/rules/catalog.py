@@ -1,12 +1,30 @@
-"""Every rule: each family's module lists its own as `RULES`."""
+"""Every rule, in the order in which they are run."""
 
-import importlib
-import pkgutil
-
-import watchtrain.rules
+from watchtrain.rules import (
+    hardware,
+    leaks,
+    learning,
+    loading,
+    mistakes,
+    pauses,
+    slowdown,
+    stall,
+    straggler,
+    time_limit,
+)
 from watchtrain.rules.rule import Rule
 
 
 def all_rules() -> list[Rule]:
-    modules = pkgutil.iter_modules(watchtrain.rules.__path__, "watchtrain.rules.")
-    return [rule for module in modules for rule in getattr(importlib.import_module(module.name), "RULES", ())]
+    return [
+        *hardware.RULES,
+        *leaks.RULES,
+        *learning.RULES,
+        *loading.RULES,
+        *mistakes.RULES,
+        *pauses.RULES,
+        *slowdown.RULES,
+        *stall.RULES,
+        *straggler.RULES,
+        *time_limit.RULES,
+    ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
@@ -16,6 +17,16 @@ _REWORD_SHARE_OF_AGE = 0.02
 _Key = tuple[str, str]
 
 
+@dataclass
+class _Episode:
+    """A trouble that a rule sees, from before it fires until it clears."""
+
+    rule: Rule
+    first_seen: float
+    last_seen: float
+    written: float = -math.inf
+
+
 class Engine:
     def __init__(self, rules: Sequence[Rule], thresholds: Thresholds | None = None) -> None:
         self.thresholds = thresholds or Thresholds()
@@ -24,10 +35,7 @@ class Engine:
         self.failures: dict[str, Exception] = {}  # by kind: a broken rule must not silence the others
         self._rules = rules
         self._judged: dict[Rule, float] = {}
-        self._owners: dict[_Key, Rule] = {}
-        self._first_seen: dict[_Key, float] = {}
-        self._last_seen: dict[_Key, float] = {}
-        self._written: dict[_Key, float] = {}
+        self._episodes: dict[_Key, _Episode] = {}
 
     def adopt(self, findings: Iterable[Finding], now: float) -> None:
         """Carry on with what an earlier collector left firing."""
@@ -35,8 +43,8 @@ class Engine:
             key = finding.kind, finding.subject
             rule = next((rule for rule in self._rules if rule.kind == finding.kind), None)
             if rule and finding.active and key not in self.firing:
-                self.firing[key], self._owners[key] = finding, rule
-                self._first_seen[key] = self._last_seen[key] = self._written[key] = now
+                self.firing[key] = finding
+                self._episodes[key] = _Episode(rule, first_seen=now, last_seen=now, written=now)
 
     def judge(
         self, run: Run, host: Host, now: float, *, leads: bool = True, final: bool = False
@@ -60,19 +68,24 @@ class Engine:
     def _update(self, rule: Rule, context: Context, seen: dict[_Key, Finding]) -> Iterable[Finding]:
         now = context.now
         for key, finding in seen.items():
-            self._owners[key], self._last_seen[key] = rule, now
-            waited = now - self._first_seen.setdefault(key, now) >= rule.fire_after_seconds
-            if key in self.firing or waited:
+            episode = self._episodes.setdefault(key, _Episode(rule, first_seen=now, last_seen=now))
+            episode.rule = rule
+            episode.last_seen = now
+            if key in self.firing or now - episode.first_seen >= rule.fire_after_seconds:
                 finding = self._dated(finding, self.firing.get(key), context)
                 if self._is_news(finding, context):
-                    self.firing[key], self._written[key] = finding, now
+                    self.firing[key] = finding
+                    episode.written = now
                     yield finding
-        for key in [key for key, owner in self._owners.items() if owner is rule and key not in seen]:
-            if key in self.firing and now - self._last_seen[key] < rule.clear_after_seconds:
+        for key, episode in list(self._episodes.items()):
+            if episode.rule is not rule or key in seen:
                 continue
-            del self._owners[key], self._first_seen[key], self._last_seen[key]
-            if key in self.firing:
-                yield self.firing.pop(key)._replace(cleared=now)
+            if key in self.firing and now - episode.last_seen < rule.clear_after_seconds:
+                continue
+            del self._episodes[key]
+            if ended := self.firing.pop(key, None):
+                healed = rule.heals and ended.severity == "critical"
+                yield ended._replace(cleared=now, severity="warning" if healed else ended.severity)
 
     def _dated(self, finding: Finding, before: Finding | None, context: Context) -> Finding:
         """An episode keeps its first time, by which viewers know it; a rule may correct its step."""
@@ -85,5 +98,6 @@ class Engine:
         before = self.firing.get(key)
         if before is None or before.severity != finding.severity:
             return True
-        interval = max(_REWORD_SECONDS, (context.now - self._first_seen[key]) * _REWORD_SHARE_OF_AGE)
-        return finding != before and (context.final or context.now - self._written[key] >= interval)
+        episode = self._episodes[key]
+        interval = max(_REWORD_SECONDS, (context.now - episode.first_seen) * _REWORD_SHARE_OF_AGE)
+        return finding != before and (context.final or context.now - episode.written >= interval)

@@ -1,7 +1,12 @@
-"""`pauses`: something other than training keeps taking a large share of the time."""
+"""`pauses`: something other than training keeps taking a large share of the time.
 
+What the time goes to is known from the checkpoint phase, the garbage collector's timer, or the library
+function that the samples were in. A name that the user chose, or the text of a line, decides nothing.
+"""
+
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from watchtrain.model import words
@@ -15,42 +20,37 @@ from watchtrain.rules.rule import Context, Rule
 
 _MIN_SECONDS = 6.0
 _WINDOW_SECONDS = 120.0
-_MIN_TIMES, _WINDOW_TIMES = 3, 6  # rare pauses are judged over that many of them
+_MIN_TIMES = 3
+_WINDOW_TIMES = 6  # rare pauses are judged over this many of them
 _CLEARS_AT = 0.8  # of the threshold
 _MIN_EPOCH_START_SECONDS = 0.02
 _BUSY_GPU = 0.7
 
-_CHECKPOINTS, _LOGGING, _GARBAGE, _EPOCH_STARTS = (
-    "checkpoints",
-    "logging",
-    "garbage collection",
-    "epoch starts",
-)
+_CHECKPOINTS = "checkpoints"
+_LOGGING = "logging"
+_GARBAGE = "garbage collection"
+_EPOCH_STARTS = "epoch starts"
 _ADVICE = {
     _CHECKPOINTS: "Save less often, or copy the state and write it in the background.",
     _LOGGING: "Log every so many steps, and keep images, histograms and plots for the end of an epoch.",
     _GARBAGE: "Take gc.collect() and empty_cache() out of the loop, and call gc.freeze() after loading.",
 }
-# Lines that nobody marked with a phase are known by what they call, or the function they are in.
-_LINES = {
+# Libraries' functions, as the sampler names them: Class.method, or package.function. Before Python 3.11
+# it has only the second form.
+_CALLS = {
     _CHECKPOINTS: re.compile(
-        r"\b(torch\.save|save_pretrained|save_file|save_state|pickle\.dump"
-        r"|save_\w*(ckpt|checkpoint|model))\b"
+        r"torch\.save|numpy\.savez?(_compressed)?|joblib\.dump|safetensors\.save_\w+"
+        r"|\w+\.(save_pretrained|save_state|save_checkpoint|save_model)"
     ),
     _LOGGING: re.compile(
-        r"\b(logger\.|Logger\.|logging\.|wandb\.|mlflow\.|SummaryWriter\.|savefig|plt\.|save_image|print\("
-        r"|add_(scalars?|images?|histogram|figure)\b|tqdm\.(set_|refresh|update|write)"
-        r"|to_csv|json\.dump\b|log_(metrics|step|images?|stats)\b)"
+        r"(logging|Logger|LoggerAdapter|loguru|wandb|mlflow|SummaryWriter|tensorboardX|matplotlib|Figure|Axes)\.\w+"
+        r"|Run\.log|Accelerator\.log|torch\.add_(scalars?|images?|histogram|figure)|torchvision\.save_image"
+        r"|tqdm\.(set_\w+|refresh|update|write)|(NDFrame|pandas)\.to_csv|json\.dump"
     ),
-    _GARBAGE: re.compile(r"\b(gc\.collect|empty_cache)\b"),
+    _GARBAGE: re.compile(r"torch\.empty_cache"),
 }
-# A run may well spend its time on these.
-_NOT_PAUSES = (tables.VALIDATION, tables.TEST, tables.STARTUP, tables.BETWEEN_EPOCHS)
-_PHASE_KINDS = {
-    _CHECKPOINTS: re.compile(r"checkpoint|ckpt|sav(e|ing)|snapshot", re.I),
-    _LOGGING: re.compile(r"log|plot|print|report|visuali|upload", re.I),
-    _GARBAGE: re.compile(r"\bgc\b|garbage", re.I),
-}
+# These have their own row, or a run may well spend its time in them.
+_PHASES_LEFT_OUT = (tables.CHECKPOINT, tables.VALIDATION, tables.TEST, tables.STARTUP)
 
 
 class _Pause(NamedTuple):
@@ -67,7 +67,12 @@ def check(context: Context) -> Iterator[Finding]:
         return
     since = max(float(steps.time[0]), rank.now - _WINDOW_SECONDS)
     limit = context.thresholds.pauses_share * (_CLEARS_AT if context.is_firing("pauses") else 1)
-    pauses = [*_phases(rank), *_epoch_starts(rank), *_collections(rank, since), *_lines(rank, since, limit)]
+    pauses = [
+        *_checkpoints(rank),
+        *_epoch_starts(rank),
+        *_collections(rank, since, limit),
+        *_calls(rank, since, limit),
+    ]
     worst = max(pauses, key=lambda pause: pause.share, default=None)
     if worst is None or worst.share < limit:
         return
@@ -93,19 +98,15 @@ def _recurring(rank: Rank, table_name: str, label: str, column: str) -> tuple[fl
     return seconds / max(rank.now - since, _MIN_SECONDS / 2), seconds / len(lengths), since
 
 
-def _phases(rank: Rank) -> Iterator[_Pause]:
-    for name in rank.tables(tables.PHASES):
-        what = next((what for what, pattern in _PHASE_KINDS.items() if pattern.search(name)), None)
-        if what and name not in _NOT_PAUSES and (found := _recurring(rank, tables.PHASES, name, "seconds")):
-            share, mean, since = found
-            yield _Pause(
-                what, share, _line_in_phase(rank, name, since), (f"Each takes {words.duration(mean)}.",)
-            )
+def _checkpoints(rank: Rank) -> Iterator[_Pause]:
+    if found := _recurring(rank, tables.PHASES, tables.CHECKPOINT, "seconds"):
+        share, mean, since = found
+        where = _hottest_own_line(rank, since, lambda site: site.phase == tables.CHECKPOINT)
+        yield _Pause(_CHECKPOINTS, share, where, (f"Each takes {words.duration(mean)}.",))
 
 
-def _line_in_phase(rank: Rank, phase: str, since: float) -> Frame | None:
-    lines = hot_lines(rank, since, only=lambda site: site.phase == phase)
-    return next((line.frame for line in lines if line.frame.own), None)
+def _hottest_own_line(rank: Rank, since: float, only: Callable[[Site], bool]) -> Frame | None:
+    return next((line.frame for line in hot_lines(rank, since, only=only) if line.frame.own), None)
 
 
 def _epoch_starts(rank: Rank) -> Iterator[_Pause]:
@@ -129,47 +130,50 @@ def _epoch_start_advice(rank: Rank) -> str:
     return "Move set-up out of the dataset's __iter__ and the sampler, or make epochs longer."
 
 
-def _collections(rank: Rank, since: float) -> Iterator[_Pause]:
-    if seconds := rank.tally("gc_seconds", since):
-        explicit = hot_lines(rank, since, only=lambda site: "gc.collect" in site.frame.text)
-        yield _Pause(_GARBAGE, seconds / (rank.now - since), explicit[0].frame if explicit else None)
+def _parts(rank: Rank, since: float) -> list[tuple[float, float]]:
+    """The time since then, cut where steps were made, so that one long pause falls into one part."""
+    times = rank.history.pace.between(since + rank.clock_shift).time - rank.clock_shift
+    if len(times) < _MIN_TIMES:
+        return []
+    cuts = [float(times[len(times) * part // _MIN_TIMES - 1]) for part in range(1, _MIN_TIMES)]
+    return list(itertools.pairwise([since, *cuts, rank.now]))
 
 
-def _lines(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:
+def _collections(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:
+    shares = [
+        (rank.tally("gc_seconds", start, end) or 0.0) / (end - start) for start, end in _parts(rank, since)
+    ]
+    if min(shares, default=0.0) > limit / 2:
+        # The timer has decided; the text only tells which line to show.
+        where = _hottest_own_line(rank, since, lambda site: "gc.collect" in site.frame.text)
+        yield _Pause(_GARBAGE, (rank.tally("gc_seconds", since) or 0.0) / (rank.now - since), where)
+
+
+def _calls(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:
     uses = [
         table.between(since).mean("utilization") or 0.0 for table in rank.host.tables(tables.GPU).values()
     ]
     if max(uses, default=0.0) > _BUSY_GPU:
-        return  # a line that prints the loss only waits for the GPU's work
-    sampled = {site: seconds for site, seconds in rank.profile.seconds(since).items() if not site.worker}
-    kinds = {site: _kind_of(site) for site in sampled}
-    for what in _LINES:
-        if sum(seconds for site, seconds in sampled.items() if kinds[site] == what) < limit * sum(
-            sampled.values()
-        ):
-            continue
-        # In both halves of the window, so that one long save is no pattern.
-        middle = (since + rank.now) / 2
-        sites = {site for site in sampled if kinds[site] == what}
-        halves = [
-            hot_lines(rank, *span, only=sites.__contains__) for span in ((since, middle), (middle, rank.now))
-        ]
-        shares = [sum(line.share for line in lines) for lines in halves]
-        if min(shares) > limit / 2:
-            yield _Pause(
-                what, sum(shares) / 2, next((line.frame for line in halves[1] if line.frame.own), None)
-            )
+        return  # a call that logs the loss only waits for the GPU's work
+    sites_by_kind: dict[str, set[Site]] = {}
+    for site in rank.profile.seconds(since):
+        if what := _kind_of(site):
+            sites_by_kind.setdefault(what, set()).add(site)
+    for what, sites in sites_by_kind.items():
+        share = _share_of(sites, rank, since, rank.now)
+        shares = (_share_of(sites, rank, start, end) for start, end in _parts(rank, since))
+        if share >= limit and min(shares, default=0.0) > limit / 2:
+            yield _Pause(what, share, _hottest_own_line(rank, since, sites.__contains__))
+
+
+def _share_of(sites: set[Site], rank: Rank, start: float, end: float) -> float:
+    return sum(line.share for line in hot_lines(rank, start, end, only=sites.__contains__))
 
 
 def _kind_of(site: Site) -> str | None:
-    if (
-        site.fetching
-        or site.phase not in (tables.TRAINING, tables.BETWEEN_EPOCHS)
-        or site.call.endswith("forward")
-    ):
+    if site.worker or site.fetching or site.phase in _PHASES_LEFT_OUT:
         return None
-    clues = f"{site.frame.text} {site.call} {site.frame.function}"
-    return next((what for what, pattern in _LINES.items() if pattern.search(clues)), None)
+    return next((what for what, pattern in _CALLS.items() if pattern.fullmatch(site.call)), None)
 
 
 RULES = (Rule("pauses", check, scope="run", fire_after_seconds=1.5, clear_after_seconds=30.0),)

@@ -18,9 +18,7 @@ class Context:
     ranks: list[Rank]  # the host's for a host rule, all for a run rule; never empty
     now: float  # on that host's clock; for a rank that may be elsewhere, use `rank.now`
     thresholds: Thresholds
-    firing: Mapping[
-        tuple[str, str], Finding
-    ]  # by kind and subject, for thresholds that differ on the way down
+    firing: Mapping[tuple[str, str], Finding]  # by kind and subject
     final: bool = False  # the last look, when the trainers have ended
 
     def is_firing(self, kind: str) -> bool:
@@ -37,3 +35,4 @@ class Rule:
     fire_after_seconds: float = 0.0
     clear_after_seconds: float = 5.0
     every_seconds: float = 2.0
+    heals: bool = False  # once it has cleared, the run is none the worse, so it is at most a warning

@@ -1,4 +1,8 @@
-"""`stall`: the run has stopped making progress. Finds the process and the line that hold it up."""
+"""`stall`: the run has stopped making progress. Finds the process and the line that hold it up.
+
+A stall begins as a warning and turns critical if it lasts. Where there is an innocent explanation, the
+finding has that as its `subject`, and is never critical.
+"""
 
 from collections.abc import Iterator
 
@@ -7,10 +11,22 @@ import numpy as np
 from watchtrain.model import words
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
-from watchtrain.records.findings import Finding
+from watchtrain.records.findings import Finding, Severity
+from watchtrain.records.lifecycle import Stopped
 from watchtrain.records.stacks import ACTIVITIES, Stack
-from watchtrain.rules.patience import Standstill, silent_seconds, standstill, usual_step_seconds
 from watchtrain.rules.rule import Context, Rule
+from watchtrain.rules.stall_timeout import (
+    Standstill,
+    is_past_last_step,
+    is_suspended,
+    silent_seconds,
+    standstill,
+    usual_step_seconds,
+)
+
+_SUSPENDED = "suspended"
+_PAST_LAST_STEP = "past the last step"
+_WORKING = "working"
 
 _MAX_GROUPS = 6
 _MAX_STACKS = 32
@@ -22,6 +38,7 @@ _ADVICE = {
     "lock": "Find who should release what that line waits for: an earlier call, a thread or a process.",
     "io": "Check the disk, mount or server that this line uses, and give the call a timeout.",
     "sleeping": "That line waits for something that has not come; give the wait a limit.",
+    "child": "See what the process that this line started is waiting for, and give the call a timeout.",
     "stopped": "Something sent it SIGSTOP, or Ctrl-Z was pressed: `fg` or `kill -CONT` resumes it.",
     "unknown": "`watchtrain stack` shows where every process is now.",
 }
@@ -30,53 +47,83 @@ _ADVICE = {
 def check(context: Context) -> Iterator[Finding]:
     if context.final:
         # What was stuck when it was killed stays stuck; what went on to finish was not.
-        if any(rank.state != "finished" for rank in context.ranks):
+        stopped = any(host.fact(Stopped) for host in context.run.hosts)
+        if stopped or any(rank.state != "finished" for rank in context.ranks):
             yield from (finding for finding in context.firing.values() if finding.kind == "stall")
         return
-    false_alarms = sum(
-        finding.kind == "stall" and not finding.active for finding in context.run.onsets.values()
-    )
+    harmless = _harmless_seconds(context)
     running = [rank for rank in context.ranks if rank.state == "running"]
-    stills = {rank: standstill(rank, context.thresholds, false_alarms) for rank in running}
-    stuck = [rank for rank in running if stills[rank].suspense >= 1]
+    stills = {rank: standstill(rank, context.thresholds, harmless) for rank in running}
+    stuck = {rank: still for rank, still in stills.items() if still.timeout_ratio >= 1}
+    if not stuck:
+        return
     # While one rank validates or saves, the others wait for it with good reason.
-    if stuck and all(
-        _steps_on_its_own(rank, stills[stuck[0]]) for rank in running if stills[rank].suspense < 1
-    ):
-        yield _finding(context, stuck, stills)
+    timeout = next(iter(stuck.values())).timeout_seconds
+    if all(_steps_on_its_own(rank, timeout) for rank in running if rank not in stuck):
+        yield _finding(context, stuck)
 
 
-def _steps_on_its_own(rank: Rank, still: Standstill) -> bool:
-    half, now = still.limit_seconds / 2, rank.now + rank.clock_shift
+def _harmless_seconds(context: Context) -> float:
+    """The length that two stalls have reached and then ended by themselves."""
+    began = min(rank.started for rank in context.run.ranks_on(context.host) or context.ranks)
+    lengths = sorted(
+        finding.cleared - time
+        for (time, kind), finding in context.run.onsets.items()
+        if kind == "stall" and not finding.subject and finding.cleared is not None and time >= began
+    )
+    return lengths[-2] if len(lengths) > 1 else 0.0
+
+
+def _steps_on_its_own(rank: Rank, seconds: float) -> bool:
+    """Whether it made steps in both halves of the last so many seconds."""
+    now = rank.now + rank.clock_shift
+    middle = now - seconds / 2
     pace = rank.history.pace
-    return bool(len(pace.between(now - half)) and len(pace.between(now - 2 * half, now - half)))
+    return bool(len(pace.between(middle)) and len(pace.between(now - seconds, middle)))
 
 
-def _finding(context: Context, stuck: list[Rank], stills: dict[Rank, Standstill]) -> Finding:
+def _explanation(stuck: dict[Rank, Standstill], culprit: Stack | None) -> str:
+    """Why this may be no hang, or an empty string."""
+    if any(map(is_suspended, stuck)) or (culprit and culprit.worker and culprit.activity == "stopped"):
+        return _SUSPENDED
+    if all(map(is_past_last_step, stuck)):
+        return _PAST_LAST_STEP
+    if any(still.overdue_seconds < 0 for still in stuck.values()):
+        return _WORKING
+    return ""
+
+
+def _severity(context: Context, stuck: dict[Rank, Standstill], explanation: str) -> Severity:
+    overdue = min(still.overdue_seconds for still in stuck.values())
+    has_lasted = overdue >= context.thresholds.stall_stop_seconds / 2
+    if explanation == _SUSPENDED and not has_lasted:
+        return "info"  # whoever pressed Ctrl-Z needs no alarm
+    return "critical" if has_lasted and not explanation else "warning"
+
+
+def _finding(context: Context, stuck: dict[Rank, Standstill]) -> Finding:
     stacks = {rank: _stacks_since_stuck(rank) for rank in stuck}
     groups: dict[str, list[Rank]] = {}
     for rank in context.ranks:
         groups.setdefault(_position(rank, stacks.get(rank)), []).append(rank)
     places = sorted(groups, key=lambda place: _usualness(groups[place], stacks))
     odd = groups[places[0]]
-    suspect = odd[0] if odd[0] in stacks else stuck[0]
+    suspect = odd[0] if odd[0] in stacks else next(iter(stuck))
     culprit = _culprit(suspect, stacks[suspect])
-    idle = stills[suspect].idle_seconds
+    idle = stuck[suspect].idle_seconds
 
+    # The line is left to `where`, which is shown beside the message.
     message = f"No progress for {words.duration(idle)} {_moment(suspect)}"
-    advice = _advice(suspect, culprit)
     if culprit:
-        who = "a loader worker" if culprit.worker else "the trainer"
-        place = f" at {culprit.where.short_place}" if culprit.where else ""
-        message += f": {who} is {ACTIVITIES[culprit.activity]}{place}"
-    evidence = list(_evidence(suspect, culprit, stills[suspect]))
+        message += f": {_doing(culprit, among_ranks=len(context.ranks) > 1)}"
+    advice = _advice(suspect, culprit)
+    evidence = list(_evidence(suspect, culprit, stuck[suspect]))
     if len(context.ranks) > 1:
         if len(groups) > 1:
+            who = words.ranks(rank.number for rank in odd).capitalize()
             verb = "is" if len(odd) == 1 else "are"
-            message = (
-                f"{words.ranks(rank.number for rank in odd)} {verb} the odd one out, {places[0]}. {message}"
-            )
-            message = message[0].upper() + message[1:]
+            is_described = odd[0] is suspect and not silent_seconds(suspect)
+            message = f"{who} {verb} the odd one out{'' if is_described else f', {places[0]}'}. {message}"
             advice = _advice_for_ranks(odd[0]) or advice
         elif _in_collective(stacks[suspect]):
             message += f", as are all {len(stuck)} ranks"
@@ -85,18 +132,28 @@ def _finding(context: Context, stuck: list[Rank], stills: dict[Rank, Standstill]
             evidence.append(f"{words.ranks(rank.number for rank in groups[place]).capitalize()}: {place}.")
     shown = [suspect, *(groups[place][0] for place in places), *stuck]
     kept = [stack for rank in dict.fromkeys(shown) for stack in stacks.get(rank, ())]
+    explanation = _explanation(stuck, culprit)
     return Finding(
         "stall",
-        "critical",
+        _severity(context, stuck, explanation),
         message,
         advice,
         culprit and culprit.where,
         tuple(evidence),
+        subject=explanation,
         rank=odd[0].number if len(groups) > 1 else None,
         step=suspect.step,
         time=context.now - idle,
         stacks=tuple(kept[:_MAX_STACKS]),
     )
+
+
+def _doing(culprit: Stack, *, among_ranks: bool) -> str:
+    if culprit.worker:
+        return f"a loader worker is {ACTIVITIES[culprit.activity]}"
+    if among_ranks and culprit.activity == "lock" and _in_collective([culprit]):
+        return "the trainer is waiting for other ranks"
+    return f"the trainer is {ACTIVITIES[culprit.activity]}"
 
 
 def _stacks_since_stuck(rank: Rank) -> list[Stack]:
@@ -187,7 +244,10 @@ def _advice_for_ranks(odd: Rank) -> str | None:
 def _evidence(rank: Rank, culprit: Stack | None, still: Standstill) -> Iterator[str]:
     steps = usual_step_seconds(rank)
     usual = f"A step usually takes {words.duration(float(np.median(steps)))}. " if len(steps) else ""
-    yield f"{usual}The limit here is {words.duration(still.limit_seconds)} without a sign of life."
+    if still.overdue_seconds < 0:
+        yield f"{usual}It still shows signs of work, so this may be a long task or a loop that never ends."
+    else:
+        yield f"{usual}Here {words.duration(still.timeout_seconds)} without a sign of work count as a stall."
     if culprit and culprit.age_seconds:
         yield f"It cannot be read from outside: its line is {words.duration(culprit.age_seconds)} old."
     uses = [table.last("utilization") or 0.0 for table in rank.host.tables(tables.GPU).values()]
@@ -195,4 +255,4 @@ def _evidence(rank: Rank, culprit: Stack | None, still: Standstill) -> Iterator[
         yield "The GPU reads as busy, which a kernel that waits for other ranks also does."
 
 
-RULES = (Rule("stall", check, scope="run", clear_after_seconds=0.0, every_seconds=1.0),)
+RULES = (Rule("stall", check, scope="run", clear_after_seconds=0.0, every_seconds=1.0, heals=True),)

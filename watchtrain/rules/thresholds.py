@@ -8,6 +8,8 @@ from collections.abc import Mapping
 class Thresholds:
     stall_seconds: float = 10.0  # the least time without progress, for a loop whose pace is known
     phase_stall_seconds: float = 45.0  # the same for start-up, checkpoints and other phases without a pace
+    stall_stop_seconds: float = 600.0  # from a stall's warning until `stop_on` acts; critical at half of it
+    stop_seconds: float = 30.0  # for how long any other kind must stay critical before `stop_on` acts
     oom_horizon_seconds: float = 6 * 3600.0  # how far ahead a forecast warns
     headroom_share: float = 0.05  # of the memory limit, left free at the peak
     low_gpu_utilization: float = 0.5

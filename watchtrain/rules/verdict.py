@@ -4,24 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from watchtrain.model.run import Run
-from watchtrain.records.findings import KINDS, SEVERITIES, Finding, Severity
+from watchtrain.records.findings import KINDS, SEVERITIES, Finding, Severity, kind_of
 from watchtrain.records.lifecycle import Muted
 from watchtrain.rules.death import cause_of_death
 
-# What each kind may be a symptom of, the likeliest cause first.
-_MEMORY_CAUSES = ("memory-leak", "skipped-backward", "validation-with-grad")
-_IDLING_CAUSES = ("straggler", "changing-shapes", "oversubscribed", "input-bound")
-_CAUSES: dict[str, tuple[str, ...]] = {
-    "gpu-oom-risk": _MEMORY_CAUSES,
-    "host-oom-risk": _MEMORY_CAUSES,
-    "low-gpu": ("stall", *_IDLING_CAUSES, "pauses", "slowdown"),
-    "slowdown": ("throttled", *_IDLING_CAUSES, "memory-leak"),
-    "input-bound": ("straggler", "oversubscribed"),
-    "pauses": ("memory-leak", "input-bound"),
-    "divergence": ("non-finite",),
-    "not-learning": ("non-finite", "divergence"),
-    "overfitting": ("non-finite", "divergence", "validation-in-train-mode"),
-}
+_PRIORITIES = {kind: place for place, kind in enumerate(KINDS)}
 _MAX_HOSTS_NAMED = 5
 
 
@@ -72,7 +59,7 @@ def _distinct_findings(run: Run) -> Iterator[Finding]:
 
 
 def _cause(symptom: Finding, findings: list[Finding]) -> int | None:
-    for kind in _CAUSES.get(symptom.kind, ()):
+    for kind in kind_of(symptom.kind).causes:
         for index, cause in enumerate(findings):
             if cause.kind == kind and cause.severity != "info" and _outlasts(cause, symptom):
                 return index
@@ -93,5 +80,5 @@ def _worst(*findings: Finding) -> Severity:
 
 
 def _order(finding: Finding) -> tuple[bool, int, int, float]:
-    kind = KINDS.index(finding.kind) if finding.kind in KINDS else len(KINDS)
-    return not finding.active, -SEVERITIES.index(finding.severity), kind, -(finding.time or 0)
+    priority = _PRIORITIES.get(finding.kind, len(KINDS))
+    return not finding.active, -SEVERITIES.index(finding.severity), priority, -(finding.time or 0)

@@ -80,6 +80,12 @@ def test_workers_of_any_thread_are_found_and_other_ranks_are_no_workers(trainer)
     assert trainer.read(other=other_rank).workers == 1
 
 
+def test_a_process_that_a_thread_of_another_program_started_is_found(trainer):
+    program = "import os, threading; threading.Thread(target=os.system, args=['exec sleep 200']).start()"
+    trainer.do(f"__import__('subprocess').Popen([sys.executable, '-c', {program!r}])")
+    assert until(lambda: trainer.read().workers == 2)
+
+
 def test_threads_that_wait_for_a_core_are_counted(trainer):
     trainer.do(f"os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])")
     trainer.do("[os.fork() or [None for _ in iter(int, 1) if 0] for _ in range(4)]")

@@ -13,6 +13,7 @@ from watchtrain.collector.sensors.usage import Usage
 
 _SHORTEST_RATE_SECONDS = 0.4  # CPU time is counted in hundredths of a second
 _MAX_THREADS_OF_A_WORKER = 4
+_IDLE_CORES = 0.05  # a trainer that only waits uses less, with its sampler
 
 
 class Reading(NamedTuple):
@@ -35,7 +36,9 @@ class _Rate:
 
     def __init__(self) -> None:
         self.per_second = math.nan
-        self._total, self._time, self._fell = math.nan, -math.inf, False
+        self._total = math.nan
+        self._time = -math.inf
+        self._fell = False
 
     def note(self, total: float) -> None:
         now = time.monotonic()
@@ -45,7 +48,8 @@ class _Rate:
         if not self._fell:
             if total >= self._total:
                 self.per_second = (total - self._total) / (now - self._time)
-            self._total, self._time = total, now
+            self._total = total
+            self._time = now
 
 
 class Family:
@@ -54,7 +58,10 @@ class Family:
         self.workers: dict[int, Usage] = {}
         self.inheritances: dict[int, Inheritance] = {}  # the one sampled longest ago first
         self._trainer: Usage | None = None
-        self._cpu, self._worker_cpu, self._read, self._written = _Rate(), _Rate(), _Rate(), _Rate()
+        self._cpu = _Rate()
+        self._worker_cpu = _Rate()
+        self._read = _Rate()
+        self._written = _Rate()
         self._forking_threads: list[int] = []  # the trainer's, beside its main thread
         self._scheduling: dict[int, tuple[int, int]] = {}
         self._queued_per_cpu_second = math.nan
@@ -118,10 +125,18 @@ class Family:
             self._written.per_second,
         )
 
+    def _threads_with_children(self, pid: int, used: Usage) -> list[int]:
+        """The kernel lists children by thread. A trainer has many, so all are asked only while it waits."""
+        if pid == self.pid and self._cpu.per_second > _IDLE_CORES:
+            return [pid, *self._forking_threads]
+        if used.threads == 1 or (pid != self.pid and used.forked):
+            return [pid]
+        return usage.threads_of(pid) or [pid]
+
     def _descendants(
         self, pid: int, parent: Usage, strangers: Collection[int]
     ) -> Iterator[tuple[int, Usage]]:
-        for thread in (pid, *(self._forking_threads if pid == self.pid else ())):
+        for thread in self._threads_with_children(pid, parent):
             for child in usage.children_of(pid, thread):
                 if child not in strangers and (used := usage.usage_of(child)):
                     if used.forked and child not in self.inheritances:

@@ -34,14 +34,13 @@ def usage_of(pid: int) -> Usage | None:
     """None if it is gone."""
     if not _HAS_PROC:
         return _usage_by_psutil(pid)
-    stat, pages = (
-        read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 18),
-        read(f"/proc/{pid}/statm").split(),
-    )
+    stat = read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 18)
+    pages = read(f"/proc/{pid}/statm").split()
     if not stat or not pages:
         return None
     traffic = read(f"/proc/{pid}/io")
-    received, written = figure(traffic, b"read_bytes:"), figure(traffic, b"write_bytes:")
+    received = figure(traffic, b"read_bytes:")
+    written = figure(traffic, b"write_bytes:")
     return Usage(
         (int(stat[11]) + int(stat[12])) / _TICKS_PER_SECOND,
         (int(stat[13]) + int(stat[14])) / _TICKS_PER_SECOND,
@@ -53,6 +52,13 @@ def usage_of(pid: int) -> Usage | None:
         forked=bool(int(stat[6]) & _FORKED_WITHOUT_EXEC),
         ended=stat[0] in b"ZX",
     )
+
+
+def is_suspended(pid: int) -> bool:
+    """By a signal, or by a debugger such as gdb."""
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    return False
 
 
 def shared_memory_bytes(pid: int) -> int:
@@ -87,7 +93,11 @@ def _usage_by_psutil(pid: int) -> Usage | None:
         process = psutil.Process(pid)
         with process.oneshot():
             cpu = process.cpu_times()
-            own, reaped = cpu.user + cpu.system, cpu.children_user + cpu.children_system
-            return Usage(own, reaped, process.memory_info().rss, process.num_threads())
+            return Usage(
+                cpu.user + cpu.system,
+                cpu.children_user + cpu.children_system,
+                process.memory_info().rss,
+                process.num_threads(),
+            )
     except psutil.Error:
         return None

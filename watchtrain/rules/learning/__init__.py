@@ -8,9 +8,9 @@ from watchtrain.rules.learning.unnamed_loss import non_finite_metric
 from watchtrain.rules.rule import Rule
 
 RULES: tuple[Rule, ...] = (
-    Rule("non-finite", non_finite, "run", clear_after_seconds=0.0, every_seconds=1.0),
-    Rule("non-finite", non_finite_metric, "run", clear_after_seconds=0.0),
-    Rule("divergence", divergence, "run", clear_after_seconds=0.0),
+    Rule("non-finite", non_finite, "run", clear_after_seconds=0.0, every_seconds=1.0, heals=True),
+    Rule("non-finite", non_finite_metric, "run", clear_after_seconds=0.0, heals=True),
+    Rule("divergence", divergence, "run", clear_after_seconds=0.0, heals=True),
     Rule("not-learning", not_learning, "run", clear_after_seconds=0.0),
     Rule("overfitting", overfitting, "run", clear_after_seconds=0.0),
 )

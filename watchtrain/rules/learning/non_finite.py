@@ -9,13 +9,12 @@ import numpy as np
 from watchtrain.model import names, words
 from watchtrain.model.history import Curve, NonFinite
 from watchtrain.model.rank import Rank
-from watchtrain.records.findings import Finding
+from watchtrain.records.findings import KINDS, Finding
 from watchtrain.rules.rule import Context
 
 _LASTING_VALUES = 3
 _RECOVERY_STEPS = 20
-# A GradScaler halves its scale at each overflow, and finds one that works well within this many steps.
-_OVERFLOW_STEPS = 50
+_OVERFLOW_STEPS = KINDS["non-finite"].recovery_steps
 _MAX_RANKS_READ = 16
 
 
@@ -80,9 +79,11 @@ def _case(context: Context, rank: Rank, name: str, seen: NonFinite) -> _Case | N
     pauses = np.flatnonzero((np.diff(curve.steps[bad]) > _RECOVERY_STEPS) & (np.diff(bad) > 1))
     if len(bad) and (len(pauses) or seen.count <= len(bad) or _was_resumed(rank, seen)):
         index = bad[pauses[-1] + 1 if len(pauses) else 0]
-        onset, value = int(curve.steps[index]), float(curve.values[index])
+        onset = int(curve.steps[index])
+        value = float(curve.values[index])
     else:
-        onset, value = seen.first_step, seen.first_value  # old rows are averaged, but this is exact
+        onset = seen.first_step  # old rows are averaged, but this is exact
+        value = seen.first_value
     case = _Case(rank, name, curve, onset, value, streak, over=False)
     if names.is_gradient_norm(name):
         lasting = streak >= _LASTING_VALUES and curve.steps[-1] - curve.steps[-streak] >= _OVERFLOW_STEPS
@@ -109,7 +110,8 @@ def _was_resumed(rank: Rank, seen: NonFinite) -> bool:
 
 
 def _finding(context: Context, case: _Case, ranks: list[int]) -> Finding:
-    name, spelling = case.name, "NaN" if math.isnan(case.value) else "infinite"
+    name = case.name
+    spelling = "NaN" if math.isnan(case.value) else "infinite"
     on_rank = f" on rank {case.rank.number}" if len(context.ranks) > 1 else ""
     lasting = case.streak >= _LASTING_VALUES or (context.final and case.streak > 0)
     if case.streak:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from watchtrain.model import words
 from watchtrain.model.run import Run
 from watchtrain.records.encoder import Encoder
+from watchtrain.records.findings import KINDS
 from watchtrain.records.lifecycle import Ending, Notice, Opening, Plan, Trainer
 from watchtrain.records.registry import Record
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
@@ -25,8 +26,6 @@ from watchtrain.runs.logs.search import run_name
 from watchtrain.runs.logs.timeline import Timeline
 from watchtrain.runs.summary import StreamName
 
-# The other rules need what only watchtrain records: a log's gaps may be validation, a stall or a queue.
-_KINDS = ("non-finite", "divergence", "not-learning", "overfitting", "input-bound")
 _ROWS_KEPT_FOR_RULES = 2**15
 _POLL_SECONDS = 0.25
 _POLL_SECONDS_PER_FILE = 0.005
@@ -46,7 +45,7 @@ class LogFeed:
             [
                 dataclasses.replace(rule, fire_after_seconds=0, clear_after_seconds=0, every_seconds=0)
                 for rule in all_rules()
-                if rule.kind in _KINDS
+                if KINDS[rule.kind].in_logs
             ]
         )
         self._encoder = Encoder()

@@ -22,7 +22,7 @@ COMMAND_SECONDS = 30.0
 _MAX_QUEUED = 64
 
 
-class Outlet:
+class Sink:
     """Does its jobs in order. A job that finds the queue full is dropped."""
 
     def __init__(self) -> None:
