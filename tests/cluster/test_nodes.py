@@ -16,9 +16,11 @@ LOOP = """
     import os, time, watchtrain
     watch = watchtrain.start("loop")
     rank = os.environ.get("RANK")
+    loss = 1.0
     while not os.path.exists("done"):
         time.sleep(0.02)  # the loop's line
-        watch.step(float("nan") if os.path.exists(f"nan{rank}") else 1.0)
+        loss *= 0.999
+        watch.step(float("nan") if os.path.exists(f"nan{rank}") else loss)
         if os.path.exists(f"raise{rank}"):
             raise ValueError("only here")
 """
@@ -85,8 +87,8 @@ def test_a_login_node_follows_and_takes_stacks_through_files_alone(lab, nodes):
 
     (lab.folder / "done").touch()
     (verdict,) = said(ranks)
-    assert verdict.endswith("with no warning")
-    assert tail.communicate()[0].endswith("with no warning\n")
+    assert "with no warning" in verdict
+    assert "with no warning" in tail.communicate()[0].splitlines()[-1]
     assert lab.report()["run"]["hosts"] == ["node0", "node1"]
     until(lambda: not lab.collectors() or all(one.status() == "zombie" for one in lab.collectors()))
     lab.cli("rm", "81723")

@@ -90,7 +90,7 @@ def test_where_nothing_was_judged_nothing_is_called_right():
     log = FakeHost(origin="CSV")
     log.steps(100, wait=math.nan, mse=np.linspace(1, 0, 100))
     log.end("ended")
-    for run in (stepless.run, log.run, trained(Muted(KINDS))):
+    for run in (stepless.run, log.run, trained(Muted(tuple(KINDS)))):
         said = text(run) + closing_lines(run)[0]
         assert "Nothing could be checked." in said
         assert "wrong" not in said

@@ -117,7 +117,7 @@ def _learning(run: Run) -> Iterator[Unchecked]:
 
 def _beyond_a_log(run: Run) -> Iterator[Unchecked]:
     assert run.lead
-    kinds = tuple(kind for kind in KINDS if kind not in (*_LOSS_KINDS, "input-bound"))
+    kinds = tuple(name for name, kind in KINDS.items() if not kind.in_logs)
     what = "crashes, stalls, speed, memory, GPU and loop mistakes"
     yield Unchecked(what, "not in this log", "Start the job with watchtrain run", kinds)
     if not run.lead.has_waits:
