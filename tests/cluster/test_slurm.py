@@ -98,8 +98,8 @@ def test_scancel_is_told_from_a_time_limit(slurm, lab, jobs):
     slurm.wait(jobs.cancelled)
     report = lab.report(jobs.cancelled)
     assert report["run"]["state"] == "killed"
-    assert [(item["kind"], item["message"][:17]) for item in report["findings"]] == [
-        ("crash", "Killed by SIGTERM")
+    assert [(item["kind"], item["severity"], item["message"][:31]) for item in report["findings"]] == [
+        ("crash", "warning", "Stopped from outside by SIGTERM")
     ]
 
 

@@ -42,21 +42,22 @@ def stored(lab):
 
 def test_a_healthy_run_ends_with_one_line_or_none_if_quiet(lab):
     script = "import watchtrain; watchtrain.start('fine').step(1.0)"
-    (line,) = lab.train(script).stderr.splitlines()
+    where, line = lab.train(script).stderr.splitlines()
+    assert where.startswith(f"watchtrain: this run is stored in {lab.runs}/")
     assert line.startswith("watchtrain: fine ended at step 1 after")
     assert not lab.train(script, env={"WATCHTRAIN_QUIET": "1"}).stderr
 
 
-def test_an_exit_status_that_comes_last_corrects_the_verdict(lab):
+def test_an_exit_status_that_comes_last_is_awaited_by_the_verdict(lab):
     lines = ours(lab.train("import sys, watchtrain; watchtrain.start('late'); sys.exit(3)", status=3).stderr)
-    assert not any("finished" in line for line in lines)
+    assert not any("no warning" in line for line in lines)
     assert lines[-2].startswith("late failed")
     assert "Exited with status 3" in lines[-1]
 
 
 def test_a_crash_reaches_the_log_and_the_command(lab):
     done = lab.train(CRASH, status=1, env={"WATCHTRAIN_ON_FINDING": "cat > got; mv got got.json # s3cr3t"})
-    assert ours(done.stderr)[0].startswith(r"critical crash at train.py:4: ValueError: bad \x1b[2J label")
+    assert ours(done.stderr)[1].startswith(r"critical crash at train.py:4: ValueError: bad \x1b[2J label")
     until((lab.folder / "got.json").exists)
     finding = json.loads((lab.folder / "got.json").read_text())
     assert (finding["kind"], finding["run"]["name"], finding["run"]["state"]) == ("crash", "doomed", "failed")

@@ -38,6 +38,8 @@ def waiting(lab, source=STEPS + WAIT, **options):
         ("", 0, "finished", None),
         ("sys.exit(0)", 0, "finished", None),
         ("raise SystemExit(3)", 3, "failed", "status 3"),
+        ("os._exit(0)", 0, "finished", None),
+        ("import atexit\natexit.register(os._exit, 6)", 6, "failed", "status 6"),
         ("{}['label']", 1, "failed", "KeyError: 'label'"),
         ("with watch:\n    sys.exit(4)", 4, "failed", "status 4"),
         ("try:\n    1 / 0\nfinally:\n    watch.finish()", 1, "failed", "ZeroDivisionError"),
@@ -47,7 +49,8 @@ def waiting(lab, source=STEPS + WAIT, **options):
     ],
 )
 def test_endings_that_the_trainer_sees(lab, ending, status, state, message):
-    lab.train(STEPS + ending, status=status)
+    done = lab.train(STEPS + ending, status=status)
+    assert state != "failed" or "no warning" not in done.stderr
     report = ended(lab)
     assert (report["run"]["state"], report["run"]["steps"]) == (state, 7)
     assert [message in finding["message"] for finding in report["findings"]] == [True] * bool(message)
@@ -62,13 +65,26 @@ def test_a_signal_leaves_the_steps_and_the_last_line(lab, number):
     assert (report["run"]["state"], report["run"]["steps"]) == ("killed", 7)
     assert report["findings"][0]["where"].endswith("train.py:7")
     assert "OOM killer" not in report["findings"][0]["message"]
+    assert report["findings"][0]["severity"] == ("critical" if number == signal.SIGKILL else "warning")
+
+
+@pytest.mark.parametrize("handler", ["sys.exit(1)", "1 / 0"])
+def test_a_cancelled_job_is_no_crash_however_the_script_takes_it(lab, handler):
+    trainer = waiting(lab, f"import signal\nsignal.signal(15, lambda *_: {handler})" + STEPS + WAIT)
+    for process in (*lab.collectors(), trainer):
+        process.terminate()
+    (finding,) = ended(lab)["findings"]
+    assert (finding["severity"], finding["message"]) == (
+        "warning",
+        "Stopped from outside by SIGTERM after step 7",
+    )
 
 
 def test_os_exit_ends_the_run(lab):
     trainer = waiting(lab, STEPS + "print('ready', flush=True)\ninput()\nos._exit(5)")
     trainer.communicate("\n")
     assert trainer.returncode == 5
-    assert ended(lab)["run"]["state"] in ("failed", "killed")  # older kernels keep the status to the parent
+    assert ended(lab)["run"]["state"] == "failed"
 
 
 def test_a_script_that_becomes_another_program_has_finished(lab):

@@ -44,6 +44,6 @@ def test_death_at_the_limit_takes_the_warnings_place_and_death_before_it_does_no
     for seconds, kinds in ((300, ["time-limit"]), (100, ["crash", "time-limit"])):
         host = job(7200, 300)
         train(host, seconds)
-        host.end("killed", signal="SIGTERM")
+        host.end("killed", signal="SIGKILL")
         found = [trouble.finding for trouble in troubles(host.run)]
         assert ([finding.kind for finding in found], found[0].severity) == (kinds, "critical")

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from watchtrain.collector import identity, leftovers
+from watchtrain.collector import faults, identity, leftovers
 from watchtrain.collector.alerts import Alerts
 from watchtrain.collector.deadline import find_deadline
 from watchtrain.collector.journal import Journal
@@ -58,6 +58,7 @@ class Collector:
         self._posted: deque[Record] = deque()
         self._viewers: set[Peer] = set()
         self._said: set[str] = set()
+        self._has_said_where = False
         self._concluded: State | None = None
         self._ticks, self._tick_due = 0, 0.0
         try:
@@ -101,7 +102,7 @@ class Collector:
             self._tick_due = time.monotonic() + _TICK_SECONDS
             if self._roster.running:
                 self._tick()
-        if self._roster.trainers and not self._roster.running:
+        if self._roster.has_outcome:
             self._conclude()
         self._acknowledge()
 
@@ -178,7 +179,7 @@ class Collector:
         self._concluded, self._ticks = None, self._ticks + 1
         profiles = [] if self._ticks % _TICKS_PER_PROFILE else self._roster.profiles()
         self._store(self._roster.pulses() + profiles + self._suspensions())
-        self._notice("disk", self._journal.trouble)
+        self._report_on_recording()
         self._run_rules()
         ranks, running = self._judge.ranks, self._roster.running
         devices = [device for rank in ranks for device in rank.facts(CudaDevice)]
@@ -197,6 +198,7 @@ class Collector:
             self._store([*changes])
             self._judge.catch_up()
         for kind, error in self._judge.engine.failures.items():
+            faults.print_if_debugging(error)
             self._notice(f"rule {kind}", f"the check for {kind} failed: {error!r}")
         self._alerts.announce(self._judge.run, self._judge.host)
         self._stopper.look(self._judge.run, self._judge.host)
@@ -214,10 +216,10 @@ class Collector:
         self._judge.catch_up()
         self._keep_crash(state)
         self._summarize()
+        self._journal.flush(_FLUSH_SECONDS)
+        self._report_on_recording()
         self._alerts.conclude(self._judge.run, self._judge.host, self._siblings.leads)
         self._stopper.look(self._judge.run, self._judge.host)
-        self._journal.flush(_FLUSH_SECONDS)
-        self._notice("disk", self._journal.trouble)
         self._alerts.flush(_FLUSH_SECONDS / 2)
         self._withdraw()
 
@@ -234,6 +236,19 @@ class Collector:
                 number, _ = trainer.syncs.popleft()
             if number is not None and trainer.peer.is_open:
                 trainer.peer.send(encode(Sync(number, os.getpid())))
+            if trainer.has_outcome and not trainer.peer.is_open:
+                trainer.peer.release()
+
+    def _report_on_recording(self) -> None:
+        """Say where the run is stored, once for the whole job, and what has gone wrong with recording it."""
+        if self._journal.began_the_run and not self._has_said_where and not self._journal.trouble:
+            self._has_said_where = True
+            if not self._alerts.options.quiet:
+                self._alerts.notice(f"this run is stored in {self._journal.folder}")
+        self._notice("disk", self._journal.trouble)
+        while faults.unreported:
+            error = faults.unreported.popleft()
+            self._notice(f"fault {type(error).__name__}", f"a task of the collector failed: {error!r}")
 
     def _notice(self, subject: str, text: str | None, *, store: bool = True) -> None:
         """Shown for as long as it lasts, and said once."""

@@ -9,6 +9,7 @@ import struct
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 1 << 3
 _PIDFD_INFO = struct.Struct("Q52xi")
+_PF_EXITING = 4
 
 
 class ExitWatch:
@@ -28,9 +29,18 @@ class ExitWatch:
     def _of_zombie(self) -> int | None:
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{self._pid}/stat") as file:
             fields = file.read().rpartition(")")[2].split()
-            # Zero is also what a reader without the right to know is shown.
-            return int(fields[49]) or None if fields[0] == "Z" else None
+            # gVisor shows zero for both the flags and the status.
+            if fields[0] == "Z" and int(fields[6]) & _PF_EXITING and self._may_inspect():
+                return int(fields[49])
         return None
+
+    def _may_inspect(self) -> bool:
+        """Without that right the status reads as zero. The same right guards the link to its folder."""
+        try:
+            os.readlink(f"/proc/{self._pid}/cwd")
+        except OSError as error:
+            return not isinstance(error, PermissionError)
+        return True
 
     def _of_reaped(self) -> int | None:
         if self._descriptor is not None:

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from watchtrain.collector.threads import keep_running
@@ -16,7 +16,13 @@ from watchtrain.records.encoder import Encoder
 from watchtrain.records.lifecycle import Dropped
 from watchtrain.records.registry import Record
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk
-from watchtrain.runs.summary import StreamName, Summary, write_summary
+from watchtrain.runs.summary import (
+    StreamName,
+    Summary,
+    open_without_waiting,
+    overwrite_summary,
+    write_summary,
+)
 
 MAX_UNWRITTEN_BYTES = 32 * 2**20
 _WRITE_SECONDS = 0.25
@@ -40,7 +46,10 @@ class Journal:
         self.streams: list[str] = []
         self.summary: Summary | None = None  # set it to have it written
         self.stack_requested = threading.Event()
-        self._attempt, self._node = attempt, node
+        self.began_the_run = False  # true only for the first collector of the first node
+        self._attempt = attempt
+        self._node = node
+        self._written_summary: Summary | None = None
         self._encoder = Encoder()
         self._file = _File("")
         self._dropped: Counter[int] = Counter()
@@ -119,27 +128,42 @@ class Journal:
             yield Chunk(self.stream, offset + start, data[start : start + MAX_CHUNK_BYTES])
 
     def _write_forever(self) -> None:
-        written_summary = None
         while True:
             self._wake.wait(_WRITE_SECONDS)
             self._wake.clear()
             flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
-            self._busy_since, file, summary = time.monotonic(), self._file, self.summary
+            self._busy_since = time.monotonic()
             try:
-                self._write(file)
-                if summary and summary is not written_summary and summary.stream == file.name and file.stored:
-                    write_summary(os.path.join(self.folder, file.name + paths.SUMMARY_SUFFIX), summary)
-                    written_summary = summary
-                self._look_for_request()
-            except OSError as error:
-                file.deleted = bool(file.stored) and isinstance(error, FileNotFoundError)
-                cause = f"cannot write to {self.folder}: {error.strerror or error}"
-                self._error = f"{self.folder} was deleted; recording starts afresh" if file.deleted else cause
+                self._write_all(self._file, self.summary)
+            finally:
+                self._busy_since = None
+                for done in flushes:
+                    done.set()
+
+    def _write_all(self, file: _File, summary: Summary | None) -> None:
+        try:
+            self._write(file)
+            self._write_summary(file, summary, write_summary)
+            self._look_for_request()
+        except OSError as error:
+            file.deleted = bool(file.stored) and isinstance(error, FileNotFoundError)
+            if file.deleted:
+                self._error = f"{self.folder} was deleted; recording starts afresh"
             else:
-                self._error = None
-            self._busy_since = None
-            for done in flushes:
-                done.set()
+                cause = error.strerror or error
+                self._error = f"cannot write to {self.folder}: {cause}; set WATCHTRAIN_DIR to another folder"
+            # A summary that still said "running" would make readers take the run for killed.
+            with contextlib.suppress(OSError):
+                self._write_summary(file, summary, overwrite_summary)
+        else:
+            self._error = None
+
+    def _write_summary(
+        self, file: _File, summary: Summary | None, write: Callable[[str, Summary], None]
+    ) -> None:
+        if summary and summary is not self._written_summary and summary.stream == file.name and file.stored:
+            write(os.path.join(self.folder, file.name + paths.SUMMARY_SUFFIX), summary)
+            self._written_summary = summary
 
     def _write(self, file: _File) -> None:
         pieces = list(file.unwritten)
@@ -150,6 +174,8 @@ class Journal:
             paths.make_private_folder(self.folder)
             flags |= os.O_CREAT
             os.close(os.open(os.path.join(self.folder, paths.STACK_REQUEST), flags, 0o600))
+            if self._node == 0 and not self._has_stream_of_first_node():
+                self.began_the_run = True
             self._look_for_request()
         # Opened anew each time: closing is what makes NFS show the bytes to other hosts. Written at
         # their offset, so that a write that failed halfway can simply be done again.
@@ -161,10 +187,14 @@ class Journal:
         for _ in pieces:
             file.stored += len(file.unwritten.popleft()[1])
 
+    def _has_stream_of_first_node(self) -> bool:
+        names = [name for name in os.listdir(self.folder) if name.endswith(paths.STREAM_SUFFIX)]
+        return any(StreamName.parse(name).node == 0 for name in names)
+
     def _look_for_request(self) -> None:
         with (
             contextlib.suppress(OSError),
-            open(os.path.join(self.folder, paths.STACK_REQUEST), "rb", 0) as file,
+            open_without_waiting(os.path.join(self.folder, paths.STACK_REQUEST)) as file,
         ):
             stamp = os.fstat(file.fileno()).st_mtime_ns
             if self._request_stamp not in (None, stamp):

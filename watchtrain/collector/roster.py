@@ -37,8 +37,17 @@ class Roster:
 
     @property
     def awaits_exit(self) -> bool:
-        """A trainer has hung up, and how it ended is yet to be learnt."""
-        return any(not trainer.done and not trainer.peer.is_open for trainer in self.trainers.values())
+        """A trainer is on its way out, and how it ended is yet to be learnt."""
+        return any(trainer.is_about_to_exit for trainer in self.trainers.values())
+
+    @property
+    def has_outcome(self) -> bool:
+        """All have ended, and no exit status that is still to come can turn success into failure."""
+        trainers = self.trainers.values()
+        if not trainers or self.running:
+            return False
+        has_failed = any(trainer.ending and trainer.ending.state != "finished" for trainer in trainers)
+        return has_failed or all(trainer.has_outcome for trainer in trainers)
 
     def receive(self, peer: Peer, records: list[Record]) -> tuple[list[Record], int | None]:
         """Returns what is to be stored, and the position in the trainer's ring that it reaches."""
@@ -76,11 +85,13 @@ class Roster:
         records: list[Record] = []
         last_stacks = []
         for trainer in self.trainers.values():
-            suspect = not trainer.done and (thorough or not trainer.peer.is_open)
-            if suspect and (ending := trainer.exit_ending(self._now())):
-                if not trainer.has_ended:
-                    last_stacks.append(last_sample(trainer.process))
-                trainer.done = True
+            if trainer.done or not (thorough or trainer.is_suspect):
+                continue
+            was_running = not trainer.has_ended
+            ending = trainer.exit_ending(self._now())
+            if ending and was_running:
+                last_stacks.append(last_sample(trainer.process))
+            if ending and ending != trainer.ending:
                 records.append(self._end(trainer, ending))
         return [Stacks(self._now(), "last", tuple(last_stacks)), *records] if last_stacks else records
 

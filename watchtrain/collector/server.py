@@ -10,7 +10,7 @@ from watchtrain.collector.ring_reader import RingReader
 from watchtrain.records import tables
 from watchtrain.records.decoder import Decoder, Rows
 from watchtrain.records.frames import FormatError
-from watchtrain.records.lifecycle import Dropped, Trainer
+from watchtrain.records.lifecycle import Dropped, Ending, Trainer
 from watchtrain.records.registry import Record
 from watchtrain.records.wire import Sync
 
@@ -59,7 +59,7 @@ class Peer:
         return records if self._ring is None else self._read_ring(self._ring, records)
 
     def read_the_rest(self) -> None:
-        """The trainer is dead, though a child of its may still hold the socket open."""
+        """The trainer has ended, though its process or a child may still hold the socket open."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RD)
 
@@ -81,9 +81,14 @@ class Peer:
             self._unsent.clear()
 
     def close(self) -> None:
-        self._socket.close()
+        """A trainer's socket stays open until `release`, since its exit waits for that."""
         if self._ring:
             self._ring.close()
+        else:
+            self.release()
+
+    def release(self) -> None:
+        self._socket.close()
 
     def _read_socket(self) -> bytes:
         data = b""
@@ -119,7 +124,6 @@ class Peer:
         if not self._is_connected:
             ring.note_writer_gone()
         if ring.has_unread:
-            # Steps go before the other rows, so that no value arrives before its step.
             records += sorted(self._decoder.feed(ring.read()), key=_sort_key)
             if self._trainer and (steps := ring.dropped_steps):
                 records.append(Dropped(self._trainer.rank, f"trainer {self._trainer.pid}", steps))
@@ -128,9 +132,10 @@ class Peer:
 
 
 def _sort_key(item: Record) -> int:
-    if not isinstance(item, Rows):
-        return 0
-    return 1 if item.table == tables.STEPS else 2
+    """No value may come before its step. The ending goes last, so a stream that holds it is whole."""
+    if isinstance(item, Rows):
+        return 1 if item.table == tables.STEPS else 2
+    return 3 if isinstance(item, Ending) else 0
 
 
 class Server:

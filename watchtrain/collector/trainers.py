@@ -20,6 +20,8 @@ from watchtrain.runs import liveness
 # A sampler reports each second; one that is quiet for longer cannot get the GIL.
 FRESH_SECONDS = 2.5
 _EXIT_WAIT_SECONDS = 30.0
+# Python with torch loaded takes under a second to exit. For so long the collector looks often.
+_USUAL_EXIT_SECONDS = 2.0
 _SUSPENDED_SECONDS = 5.0
 _REDIAL_SECONDS = 5.0
 
@@ -49,7 +51,8 @@ class Followed:
     syncs: deque[tuple[int, tuple[str, int]]] = field(default_factory=deque)  # with the journal's position
     ending: Ending | None = None
     done: bool = False  # nothing more is to be learnt
-    _left_at: float | None = None
+    _left_at: float = math.inf
+    _status_at: float = math.inf
     _hung_up: float = math.inf
     _pulsed: float = math.inf
     _woke: float = -math.inf
@@ -65,19 +68,39 @@ class Followed:
 
     @property
     def has_ended(self) -> bool:
-        return self.done or self._left_at is not None
+        return self.has_outcome or self._left_at < math.inf
+
+    @property
+    def has_outcome(self) -> bool:
+        """It is known whether it succeeded. An exit without an exception does not tell that by itself."""
+        return self.done or self._status_at < math.inf
+
+    @property
+    def is_about_to_exit(self) -> bool:
+        if self.done:
+            return False
+        if self.has_ended:
+            return time.monotonic() - min(self._left_at, self._status_at) < _USUAL_EXIT_SECONDS
+        return not self.peer.is_open
+
+    @property
+    def is_suspect(self) -> bool:
+        """It may have ended. This is much cheaper to ask than whether its process lives."""
+        return not self.peer.is_open or self.has_ended or self._told_status() is not None
 
     @property
     def is_alive(self) -> bool:
         return self.started is not None and liveness.is_alive(self.trainer.pid, self.started)
 
     def note_samples(self, process: Sampled, samples: Samples) -> None:
-        process.samples, process.heard = samples, time.monotonic()
+        process.samples = samples
+        process.heard = time.monotonic()
         for site, seconds in samples.seconds:
             self.seconds[site] = self.seconds.get(site, 0.0) + seconds
 
     def note_leaving(self, leaving: Leaving) -> None:
-        self._left_at, self.done = time.monotonic(), not leaving.exiting
+        self._left_at = time.monotonic()
+        self.done = not leaving.exiting
 
     def pulse(self, now: float) -> Rows | None:
         if self.peer.status_page is None or self.has_ended:
@@ -106,32 +129,42 @@ class Followed:
         return one_row(tables.PULSES, self.rank, phase, tables.PULSE_COLUMNS, row)
 
     def exit_ending(self, now: float) -> Ending | None:
-        """Once the process is gone, or takes too long to go: its ending, with what the kernel says."""
-        if self.is_alive and not self._left_at:
-            return self._ending_if_replaced(now)
-        if self.is_alive and self._left_at and time.monotonic() - self._left_at < _EXIT_WAIT_SECONDS:
-            return None
+        """Its ending, once its exit status is known or its process is gone.
+
+        A status that it has told itself is checked against the kernel's, in case it crashes on its way out.
+        """
+        is_alive = self.is_alive
+        told = self._told_status()
+        if is_alive and told is None:
+            return None if self.has_ended else self._ending_if_replaced(now)
         if self.peer.is_open:
             self.peer.read_the_rest()
             return None
-        status = self._exit.status()
-        if status is None and self.peer.status_page is not None:
-            status = status_page.read_exit_status(self.peer.status_page)
-        ending = self.ending or Ending(self.rank, now, "killed")
-        if status is None or ending.failure:
-            return ending
-        if status >= 0:
-            return ending._replace(state="failed" if status else "finished", exit_status=status)
-        name = (
-            signal.Signals(-status).name
-            if -status in signal.Signals._value2member_map_
-            else f"signal {-status}"
+        self._status_at = min(self._status_at, time.monotonic())
+        self.done = not is_alive or time.monotonic() - self._status_at > _EXIT_WAIT_SECONDS
+        status = None if is_alive else self._exit.status()
+        return _with_status(
+            self.ending or Ending(self.rank, now, "killed"), told if status is None else status
         )
-        return ending._replace(state="killed", signal=name)
+
+    def _told_status(self) -> int | None:
+        page = self.peer.status_page
+        return None if page is None else status_page.read_exit_status(page)
 
     def _ending_if_replaced(self, now: float) -> Ending | None:
         """A trainer that hangs up, lives on and does not call again has run another program in its place."""
         if self.peer.is_open:
             return None
         self._hung_up = min(self._hung_up, now)
-        return Ending(self.rank, self._hung_up, "finished") if now - self._hung_up > _REDIAL_SECONDS else None
+        self.done = now - self._hung_up > _REDIAL_SECONDS
+        return Ending(self.rank, self._hung_up, "finished") if self.done else None
+
+
+def _with_status(ending: Ending, status: int | None) -> Ending:
+    """`status` is minus the signal, if one ended the process."""
+    if status is None or ending.failure:
+        return ending
+    if status >= 0:
+        return ending._replace(state="failed" if status else "finished", exit_status=status)
+    names = {number.value: number.name for number in signal.Signals}
+    return ending._replace(state="killed", signal=names.get(-status, f"signal {-status}"))

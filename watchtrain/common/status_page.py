@@ -3,7 +3,6 @@
 The collector reads it from outside, so the step and phase are exact even while the GIL is held.
 """
 
-import ctypes
 import mmap
 import os
 import struct
@@ -33,19 +32,13 @@ class StatusPage:
         self.slots = memoryview(self._page)[: _NUMBERS.size].cast("d")
 
     def set_phase(self, name: str, now: float) -> None:
-        self.slots[PHASE_TIME] = self.slots[PROGRESS_TIME] = now
+        self.slots[PHASE_TIME] = now
+        self.slots[PROGRESS_TIME] = now
         _NAME.pack_into(self._page, _NUMBERS.size, name.encode(errors="replace"))
 
-    def append_exit_status(self) -> None:
-        """Have the C library add the process's exit status to the file: Python never reveals it.
-
-        `on_exit` calls its function with the status and one pointer, which is just what `fputc` takes.
-        """
-        libc = ctypes.CDLL(None)
-        if hasattr(libc, "on_exit"):
-            libc.fdopen.restype = ctypes.c_void_p
-            if stream := libc.fdopen(os.dup(self.descriptor), b"a"):
-                libc.on_exit(libc.fputc, ctypes.c_void_p(stream))
+    def set_exit_status(self, status: int) -> None:
+        """It is one byte after the page, where `exit_status.report_at_exit` also has it appended."""
+        os.pwrite(self.descriptor, bytes([status & 0xFF]), _SIZE)
 
     def close(self) -> None:
         os.close(self.descriptor)

@@ -63,7 +63,15 @@ class Rank(Store):
 
     @property
     def state(self) -> State:
-        return self.ending.state if self.ending else STATE_WITHOUT_ENDING[self.host.presence.status]
+        if self.ending:
+            return self.ending.state
+        return self.unstored_outcome or STATE_WITHOUT_ENDING[self.host.presence.status]
+
+    @property
+    def unstored_outcome(self) -> State | None:
+        """How it ended by its host's summary, if the stream was cut off before its ending."""
+        presence = self.host.presence
+        return presence.outcome if presence.status == "gone" and self.ending is None else None
 
     @property
     def step(self) -> int:

@@ -99,6 +99,8 @@ class Run:
         notices = list(
             {notice.text: None for host in self.hosts for notice in host.facts(Notice) if notice.text}
         )
+        if any(rank.unstored_outcome for rank in self.current_ranks):
+            notices.append(f"what followed step {self.step:,} could not be stored, as when the disk is full")
         if self.dropped:
             notices.append(f"{self.dropped:,} steps were dropped because they could not be stored in time")
         if damaged := sum(stream.decoder.damaged_frames for stream in self._streams.values()):

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from watchtrain.records.frames import frame
+from watchtrain.records.lifecycle import State
 from watchtrain.records.registry import record
 from watchtrain.records.stacks import Frame, Site
 
@@ -36,6 +37,7 @@ class Presence(NamedTuple):
     stream: str
     status: Literal["alive", "gone", "silent"]
     age_seconds: float  # since the stream last grew
+    outcome: State | None = None  # by its summary, for when the disk has not taken the end of the stream
 
 
 @record(102)

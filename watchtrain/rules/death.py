@@ -22,9 +22,15 @@ _ECHOES = (
     "Broken pipe",
     "Timed out",
 )
+# The collector notes a signal at the next turn of its loop, which takes 0.2 s at most.
+_SIGNAL_DELAY_SECONDS = 0.25
+# What shells give for SIGTERM, and what scripts that handle it exit with by convention.
+_SIGTERM_STATUS = 143
+# The last reading is about a second old, and memory may have grown since.
+_NEARLY_FULL_SHARE = 0.9
+_MEMORY_ADVICE = "Ask for more memory, or hold less: fewer workers, less prefetching, no growing lists."
 _SIGNAL_ADVICE = {
     "SIGKILL": "The kernel counted no OOM kill: look for who sent it in the scheduler's log, or in dmesg.",
-    "SIGTERM": "Something asked it to stop: a person, the scheduler, or its launcher. See the job's log.",
     "SIGHUP": "Its terminal was closed: start it in tmux, under nohup, or as a job.",
     "SIGSEGV": "Native code crashed: run it with python -X faulthandler to see where.",
     "SIGABRT": "Native code gave up, as NCCL does on a timeout: see the end of the job's log.",
@@ -111,20 +117,25 @@ def _likelihood_of_being_first(rank: Rank) -> tuple[int, int, int]:
 
 
 def _explain(rank: Rank, *, timed_out: bool) -> Finding:
-    ending, after = rank.ending, f"after step {rank.step:,}" if rank.step else "before the first step"
+    ending = rank.ending
+    after = f"after step {rank.step:,}" if rank.step else "before the first step"
     signalled = rank.host.fact(Signalled)
     signal = (ending and ending.signal) or (signalled and signalled.signal)
     if ending and ending.oom_kill:
         victim = "a loader worker" if ending.failure else "it"
-        advice = (
-            "Ask for more memory, or hold less: fewer workers, a lower prefetch_factor, no growing lists."
-        )
-        return _crash(f"Out of host memory {after}: the kernel's OOM killer ended {victim}", advice)
+        return _crash(f"Out of host memory {after}: the kernel's OOM killer ended {victim}", _MEMORY_ADVICE)
     if (rank.state != "failed" or signalled) and timed_out:
         advice = "Ask for more time, or save checkpoints and resume from the last one."
         return Finding("time-limit", "critical", f"Ended by the job's time limit {after}", advice)
     if signal == "SIGINT":
         return Finding("crash", "info", f"Interrupted by Ctrl-C (SIGINT) {after}", "")
+    if _was_asked_to_stop(rank):
+        failure = ending and ending.failure
+        evidence = (f"It then raised {failure.type}.",) if failure else ()
+        advice = "A person, the scheduler or its launcher sent it: see the job's log."
+        return Finding(
+            "crash", "warning", f"Stopped from outside by SIGTERM {after}", advice, evidence=evidence
+        )
     if ending and ending.failure:
         return _explain_exception(ending.failure, after)
     if ending and ending.exit_status:
@@ -133,15 +144,40 @@ def _explain(rank: Rank, *, timed_out: bool) -> Finding:
         return _crash(
             f"Killed by {signal} {after}", _SIGNAL_ADVICE.get(signal, "See the end of the job's log.")
         )
+    return _explain_silence(rank, after)
+
+
+def _was_asked_to_stop(rank: Rank) -> bool:
+    """A script that handles SIGTERM ends in its own way, as do its workers, or is killed a while later."""
+    ending = rank.ending
+    if ending and ending.signal not in (None, "SIGKILL"):
+        return ending.signal == "SIGTERM"
+    if ending and ending.exit_status == _SIGTERM_STATUS:
+        return True
+    signalled = rank.host.fact(Signalled)
+    return signalled is not None and (ending is None or signalled.time <= ending.time + _SIGNAL_DELAY_SECONDS)
+
+
+def _explain_silence(rank: Rank, after: str) -> Finding:
+    """Neither the trainer nor the kernel has said how it ended."""
+    if rank.unstored_outcome:
+        message = f"{rank.state.capitalize()} some time {after}; how is not known"
+        return _crash(message, "The end of the run could not be stored: see the end of the job's log.")
+    memory = rank.host.table(tables.HOST)
+    used = memory.last("memory_bytes")
+    limit = memory.last("memory_limit_bytes")
+    if rank.ending is None and used and limit and used >= _NEARLY_FULL_SHARE * limit:
+        return _crash(
+            f"Probably out of host memory {after}: the whole job vanished at {used / limit:.0%} of its limit",
+            _MEMORY_ADVICE,
+            "Under Kubernetes an OOM kill ends all of a container's processes, so none can confirm it.",
+        )
     if rank.state == "lost":
         silence = words.duration(rank.host.presence.age_seconds)
-        advice = (
-            "The node may be down, cut off from the file system, or the job killed whole: ask the scheduler."
-        )
+        advice = "The node may be down, its disk full or cut off, or the job killed whole: ask the scheduler."
         return _crash(f"Lost {after}: no news from {rank.host.name} for {silence}", advice)
-    return _crash(
-        f"Killed {after}, without a word", "A signal such as SIGKILL ended it: see the scheduler's log."
-    )
+    advice = "By what is not known; often it is SIGKILL. See the scheduler's log."
+    return _crash(f"Killed {after}, without a word", advice)
 
 
 def _explain_exception(failure: Failure, after: str) -> Finding:

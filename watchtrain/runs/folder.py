@@ -15,7 +15,7 @@ from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
 from watchtrain.runs import liveness
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.live import Connection
-from watchtrain.runs.summary import Summary, announcements, read_summary
+from watchtrain.runs.summary import Summary, announcements, open_without_waiting, read_summary
 
 _FILE_POLL_SECONDS = 0.25
 _FILE_POLL_SECONDS_PER_STREAM = 0.008
@@ -114,14 +114,12 @@ class FolderFeed:
 
     def _stream_names(self) -> list[str]:
         try:
-            names = os.listdir(self._folder)
+            names = [entry.name for entry in os.scandir(self._folder) if _is_stream(entry)]
         except (FileNotFoundError, NotADirectoryError):
             return []  # not written yet, or deleted: a socket may still serve the run
         except OSError as error:
             raise RunError(f"cannot read {self._folder}: {error.strerror}") from None
-        return [
-            name.removesuffix(paths.STREAM_SUFFIX) for name in names if name.endswith(paths.STREAM_SUFFIX)
-        ]
+        return [name.removesuffix(paths.STREAM_SUFFIX) for name in names]
 
     def _connect(self) -> dict[str, Summary]:
         runs, run_id = os.path.split(self._folder)
@@ -152,7 +150,7 @@ class FolderFeed:
     def _read_file(self, name: str) -> Iterator[Chunk]:
         stream = self._streams[name]
         try:
-            with open(self._path(name), "rb", buffering=0) as file:
+            with open_without_waiting(self._path(name)) as file:
                 end = os.fstat(file.fileno()).st_size
                 file.seek(stream.offset)
                 while stream.offset < end and (data := file.read(min(end - stream.offset, MAX_CHUNK_BYTES))):
@@ -189,3 +187,7 @@ class FolderFeed:
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name + paths.STREAM_SUFFIX)
+
+
+def _is_stream(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(paths.STREAM_SUFFIX) and os.path.isfile(entry)

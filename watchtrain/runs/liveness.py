@@ -8,7 +8,7 @@ import psutil
 
 from watchtrain.common import procfs
 from watchtrain.records.wire import Presence
-from watchtrain.runs.summary import Summary
+from watchtrain.runs.summary import Summary, open_without_waiting
 
 # A collector writes every second, so this allows for a busy file server many times over.
 SILENCE_SECONDS = 30.0
@@ -56,7 +56,7 @@ class FolderClock:
 
 def modified_time(path: str) -> float | None:
     try:
-        with open(path, "rb", buffering=0) as file:  # opening makes NFS ask the server
+        with open_without_waiting(path) as file:  # opening makes NFS ask the server
             return os.fstat(file.fileno()).st_mtime
     except OSError:
         return None
@@ -66,7 +66,7 @@ def presence(stream: str, summary: Summary | None, modified: float | None, clock
     """`modified` is when the stream's file last changed, if there is one."""
     age = 0.0 if modified is None else max(clock.now() - modified, 0.0)
     if summary and summary.state != "running":
-        return Presence(stream, "gone", age)
+        return Presence(stream, "gone", age, summary.state)
     if summary and summary.machine == this_machine():
         alive = any(is_alive(pid, started) for pid, started in summary.processes)
         return Presence(stream, "alive" if alive else "gone", age)

@@ -4,6 +4,7 @@ A collector puts another beside its socket, by which viewers find it even if the
 """
 
 import os
+from io import FileIO
 from typing import NamedTuple
 
 import msgspec
@@ -62,9 +63,14 @@ class StreamName(NamedTuple):
 _decode = msgspec.json.Decoder(Summary).decode
 
 
+def open_without_waiting(path: str) -> FileIO:
+    """To read a file in a run's folder. A plain `open` of a FIFO would wait for a writer for ever."""
+    return FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+
+
 def read_summary(path: str) -> Summary | None:
     try:
-        with open(path, "rb", buffering=0) as file:
+        with open_without_waiting(path) as file:
             return _decode(file.read(min(os.fstat(file.fileno()).st_size, _MAX_BYTES)))
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return None
@@ -76,6 +82,17 @@ def write_summary(path: str, summary: Summary) -> None:
     with open(descriptor, "wb") as file:
         file.write(msgspec.json.encode(summary))
     os.replace(draft, path)
+
+
+def overwrite_summary(path: str, summary: Summary) -> None:
+    """For a full disk: uses the space that the file has. Where even that fails, the outdated file goes."""
+    data = msgspec.json.encode(summary)
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
+            file.write(data)
+            file.truncate()
+    except OSError:
+        os.unlink(path)
 
 
 def announcements(runs: str) -> dict[str, Summary]:

@@ -46,6 +46,7 @@ class CollectorClient:
         self._collector = 0  # its process id, once it has answered
         self._pythons = spawning.pythons()  # the first is the one to start a collector with
         self._refusal: Refusal | None = None
+        self._is_handed_over = False
         self._failed_starts = 0
         self._retry_at = -math.inf
 
@@ -96,6 +97,21 @@ class CollectorClient:
             with contextlib.suppress(OSError):
                 os.kill(self._collector, signal.SIGCONT)
 
+    def hand_over(self) -> socket.socket | None:
+        """The process is ending. Gives up the socket, which the collector closes once it has stored how."""
+        self._is_handed_over = True
+        self.wake_collector()
+        return self._socket
+
+    def await_release(self, seconds: float) -> None:
+        """For a process that is about to end without exit handlers."""
+        if connection := self.hand_over():
+            with contextlib.suppress(OSError):
+                connection.send(encode(Sync(self._ring.position)), NO_SIGPIPE)
+            poller = select.poll()
+            poller.register(connection, select.POLLHUP)
+            poller.poll(seconds * 1000)
+
     def close(self) -> None:
         """The collector then reads the ring to its end."""
         if self._socket:
@@ -132,6 +148,8 @@ class CollectorClient:
 
     def _lose(self, reason: str = "") -> None:
         """Tries each Python in turn, and gives up on collectors that end before they have stored anything."""
+        if self._is_handed_over:
+            return
         self._failed_starts += 1
         python = self._pythons[0]
         if self._refusal:
@@ -141,7 +159,7 @@ class CollectorClient:
             self._pythons = [*self._pythons[1:], python]
         if not self._pythons or self._failed_starts >= _MAX_FAILED_STARTS:
             self._give_up(reason or f"{python.executable} ended at once")
-        elif self._collector and self._ring.is_open:
+        elif self._collector:
             warn_once("collector", "the collector was lost and is started again; training goes on")
         self._refusal = None
         self._retry_at = time.monotonic() + _RETRY_SECONDS * (self._failed_starts - 1)

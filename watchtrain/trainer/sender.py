@@ -44,7 +44,12 @@ class Sender:
         self._stop.release()
 
     def join(self, seconds: float) -> None:
-        self._ended.wait(min(max(self._deadline - time.monotonic(), 0.0), seconds) + _HANG_UP_SECONDS)
+        self._ended.wait(min(self.seconds_left, seconds) + _HANG_UP_SECONDS)
+
+    @property
+    def seconds_left(self) -> float:
+        """Of those that `stop` gave."""
+        return max(self._deadline - time.monotonic(), 0.0)
 
     @property
     def is_running(self) -> bool:
@@ -74,7 +79,8 @@ class Sender:
             self._deliver_the_rest()
         except Exception as error:
             warn_of_fault(error)
-        self._client.close()
+        if not self._leaving.exiting:
+            self._client.close()
 
     def _report(self) -> None:
         for chore in self.chores[:]:

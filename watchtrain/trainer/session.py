@@ -15,7 +15,7 @@ from watchtrain.common.status_page import StatusPage
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan, Threads
 from watchtrain.records.wire import Leaving, Options
-from watchtrain.trainer import client, workers
+from watchtrain.trainer import client, exit_status, workers
 from watchtrain.trainer.endings import ending_for
 from watchtrain.trainer.faults import warn_of_fault, warn_once
 from watchtrain.trainer.garbage import GarbageTimer
@@ -30,6 +30,7 @@ from watchtrain.trainer.threads import start_thread
 # Together well under the two seconds that an exit may take.
 _DEVICE_WAIT_SECONDS = 0.4
 _COLLECTOR_WAIT_SECONDS = 1.2
+_MIN_STATUS_WAIT_SECONDS = 0.1
 _THREADS_SECONDS = 2.0
 _HANDLING_POLL_SECONDS = 0.25
 
@@ -118,19 +119,24 @@ class Session:
 
     def end(self, error: BaseException | None = None, *, exiting: bool = False, wait: bool = True) -> None:
         with self._ending:
-            if not self._ended:
+            ends_now = not self._ended
+            if ends_now:
                 self._ended = True
                 self._say_last_words(error, exiting=exiting, wait=wait)
         if wait:
             self.sender.join(_COLLECTOR_WAIT_SECONDS)
+        if exiting and ends_now:
+            try:
+                seconds = max(self.sender.seconds_left, _MIN_STATUS_WAIT_SECONDS)
+                exit_status.report_at_exit(self._status_page, self._client.hand_over(), seconds)
+            except Exception as fault:
+                warn_of_fault(fault)
 
     def _say_last_words(self, error: BaseException | None, *, exiting: bool, wait: bool) -> None:
         try:
             self._undo()
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
             self.outbox.post(ending_for(self.outbox.rank, self.outbox.now(), error))
-            if exiting:
-                self._status_page.append_exit_status()
         except Exception as fault:
             warn_of_fault(fault)
         finally:
@@ -185,6 +191,7 @@ def _register(session: Session) -> None:
     # Registered last, so as to run before torch's own handlers.
     atexit.unregister(_at_exit)
     atexit.register(_at_exit)
+    exit_status.call_before_os_exit(_before_os_exit)
     process = sys.modules.get("multiprocessing.process")
     if process and process.parent_process():
         sys.modules["multiprocessing.util"].Finalize(None, _at_exit, exitpriority=100)
@@ -193,6 +200,12 @@ def _register(session: Session) -> None:
 def _at_exit() -> None:
     for session in _sessions[::-1]:
         session._end_with_process()
+
+
+def _before_os_exit(status: int) -> None:
+    for session in _sessions[-1:]:
+        session._status_page.set_exit_status(status)
+        session._client.await_release(_COLLECTOR_WAIT_SECONDS)
 
 
 def _after_fork_in_child() -> None:
