@@ -59,6 +59,8 @@ Authorization: Token §
 cannot connect to me:§@db:5432
 the password '§' is wrong
 invalid token §42
+Invalid header value b'Bearer §'
+the API key was refused, it is 1a2b3c§4d5e
 no access for glpat-§§1
 no access for AIza§§
 """
@@ -100,6 +102,7 @@ token = rearrange(token, "b n d -> b d n")
 x = batch["image"].to("cuda:0")
 history['loss'].append(tokens)
 max(runs, key=score_at_5, token=args.token)
+for token in text.split(" "):
 Resize(key="image", mode="bilinear")
 torch.save(state, f"{folder}/epoch_{epoch:03d}.pt")
 raise RuntimeError("the end # of it")

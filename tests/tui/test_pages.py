@@ -187,3 +187,12 @@ def test_every_key_is_in_the_help_and_in_the_docs(view):
     for key in (key for keys in GROUPS.values() for key in keys):
         assert key.help in screen
         assert f"| `{key.label}` | {key.help} |" in page
+
+
+def test_the_lines_around_a_blamed_one_are_read_from_an_unchanged_file(lab, view):
+    source = "import watchtrain\nwatchtrain.start().step(1.0)\nratio = 1 / 0\nlogin('me', 'swordfish')\n"
+    lab.train(source, status=1)
+    (folder,) = [path for path in lab.runs.iterdir() if any(path.glob("*.wt"))]
+    viewer = view(str(folder))
+    viewer.press("3")
+    assert "4 │ login('***', '***')" in viewer.wait_for("1 │ import watchtrain")

@@ -20,6 +20,7 @@ from watchtrain.collector.sensors import Sensors
 from watchtrain.collector.sensors.usage import is_suspended
 from watchtrain.collector.server import Peer, Server
 from watchtrain.collector.siblings import Siblings
+from watchtrain.collector.source_text import SourceTexts
 from watchtrain.collector.stack_schedule import StackSchedule
 from watchtrain.collector.stopper import Stopper
 from watchtrain.collector.threads import in_background
@@ -27,7 +28,7 @@ from watchtrain.common import paths
 from watchtrain.model.states import combined_state
 from watchtrain.records.hardware import CudaDevice, Suspended
 from watchtrain.records.launch import Launch
-from watchtrain.records.lifecycle import Muted, Notice, Opening, Signalled, State
+from watchtrain.records.lifecycle import AtPrompt, Muted, Notice, Opening, Signalled, State
 from watchtrain.records.registry import Record, encode
 from watchtrain.records.wire import Chunk, Options, Sync, Viewer
 from watchtrain.rules.death import cause_of_death, restart_expected
@@ -66,6 +67,7 @@ class Collector:
         except Exception:  # the disk's trouble is reported when the journal meets it
             run_id = identity.run_id_of(launch.seat)
         opening = Opening(run_id, socket.gethostname(), self._now(), launch.node, launch.attempt, launch.job)
+        self._sources = SourceTexts()
         self._server = Server(listener, path)
         self._journal = Journal(os.path.join(runs, run_id), launch.attempt, launch.node)
         first_chunks = self._journal.begin_file()
@@ -94,7 +96,7 @@ class Collector:
     def _turn(self) -> None:
         headcount = self._roster.headcount
         for peer, records in self._server.poll(self._wait_seconds()):
-            self._receive(peer, records)
+            self._receive(peer, self._sources.receive(records))
         is_due = time.monotonic() >= self._tick_due or bool(self._signals)
         self._store_news(thorough=is_due)
         # The first rank to die is told of at once, before those on other nodes follow it.
@@ -129,6 +131,8 @@ class Collector:
                 self._configure(item)
         stored, sync = self._roster.receive(peer, records)
         self._store(stored)
+        if any(isinstance(item, AtPrompt) and item.since for item in stored):
+            self._conclude_cell()
         if sync is not None:
             trainer = self._roster.trainer_at(peer)
             trainer.syncs.append((sync, self._journal.position))
@@ -148,6 +152,7 @@ class Collector:
         self._stopper.configure(options, self._judge.engine.thresholds)
 
     def _store(self, records: list[Record]) -> None:
+        records = [self._sources.complete(item) for item in records]
         if self._journal.needs_new_file:
             self._notice("disk", self._journal.trouble, store=False)
             self._spread(self._journal.begin_file())
@@ -222,6 +227,15 @@ class Collector:
         self._stopper.look(self._judge.run, self._judge.host)
         self._alerts.flush(_FLUSH_SECONDS / 2)
         self._withdraw()
+
+    def _conclude_cell(self) -> None:
+        """A notebook's cell waits for this, so that its findings are printed under it."""
+        self._store(self._roster.profiles())
+        self._run_rules(final=True)
+        self._summarize()
+        self._alerts.conclude(self._judge.run, self._judge.host, leads=False)
+        self._alerts.flush(_FLUSH_SECONDS / 2)
+        self._journal.flush()
 
     def _keep_crash(self, state: State) -> None:
         """Readers work out why the latest attempt died. This is for when another has followed it."""

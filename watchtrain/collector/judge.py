@@ -3,7 +3,6 @@
 import time
 
 from watchtrain.collector.siblings import Siblings
-from watchtrain.common.user_code import excerpt
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
@@ -22,7 +21,8 @@ class Judge:
     def __init__(self, opening: Opening, siblings: Siblings) -> None:
         self.run = Run(keep=KEPT_ROWS)
         self.engine = Engine(all_rules())
-        self._opening, self._siblings = opening, siblings
+        self._opening = opening
+        self._siblings = siblings
         self._pending: list[Chunk] = []
         self._pending_bytes = 0
         self._resumed = False
@@ -49,7 +49,9 @@ class Judge:
         ):
             self._read_siblings()
         self._read_siblings()
-        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        pending = self._pending
+        self._pending = []
+        self._pending_bytes = 0
         for stream in dict.fromkeys(chunk.stream for chunk in pending):
             self.run.feed(stream, b"".join(chunk.data for chunk in pending if chunk.stream == stream))
         # An earlier collector of this node is gone, and must not speak for this one.
@@ -60,11 +62,7 @@ class Judge:
 
     def judge(self, now: float, *, final: bool = False) -> list[Finding]:
         self.catch_up()
-        changes = self.engine.judge(self.run, self.host, now, leads=self._siblings.leads, final=final)
-        return [
-            finding._replace(source=excerpt(finding.where)) if finding.where else finding
-            for finding in changes
-        ]
+        return self.engine.judge(self.run, self.host, now, leads=self._siblings.leads, final=final)
 
     def _read_siblings(self) -> None:
         for item in self._siblings.take():

@@ -11,6 +11,7 @@ Every pattern starts at the edge of a word or repeats a bounded number of times,
 in step with the length of the text. They are compiled on first use, since most runs need few of them.
 """
 
+import itertools
 import os
 import re
 import sys
@@ -84,7 +85,7 @@ def mask_code(line: str) -> str:
         if string in labels or "->" in body:  # an arrow is einsum's or einops's
             hidden = False
         elif "yes" in levels:
-            hidden = bool(body)
+            hidden = any(map(str.isalnum, body))
         elif re.search(r"[\s{*]", body):
             hidden = False
         else:
@@ -199,7 +200,8 @@ def _secret_part(name: str, pair: re.Match[str]) -> str | None:
     value = pair[part]
     if value.startswith(("--", MASK)) or not is_secret(name, value):
         return None
-    is_option = name.startswith("-") or ("." in name.strip(".") and name.isupper())
+    # These take their value after a space.
+    is_option = name.startswith("-") or name == "Bearer" or ("." in name.strip(".") and name.isupper())
     # In a sentence, such as "the forward pass: it failed", only what is no plain word can be the value.
     is_stated = is_option or (pair["assigns"] and (name != "pass" or "=" in pair["assigns"]))
     is_quoted = part == "body" and secrecy(name) == "yes" and not pair[0].startswith(("',", '",'))
@@ -208,7 +210,10 @@ def _secret_part(name: str, pair: re.Match[str]) -> str | None:
 
 
 def _mask_random_words(line: str) -> str:
-    is_about_secret = any(secrecy(name) == "yes" for name in re.findall(_NAME, line) if name != "pass")
+    names = [name for name in re.findall(_NAME, line) if name != "pass"]
+    # In a sentence, a name may be two words, such as "API key".
+    names += [f"{first} {second}" for first, second in itertools.pairwise(names) if second.lower() == "key"]
+    is_about_secret = any(secrecy(name) == "yes" for name in names)
     return _mask_words(line, suspect=is_about_secret)
 
 

@@ -15,7 +15,10 @@ _CREDENTIALS = ("credential", "credentials", "creds")
 _DOUBTFUL_WORDS = ("key", "keys", "token", "tokens", "sig", "signature")
 # A name that ends in one of these says where a secret is, or what it is like.
 _ABOUT_A_SECRET = ("file", "path", "dir", "name", "type", "length", "error", "required", "env", "sock")
-_KEY_OWNERS = ("api", "access", "account", "private", "license", "master", "app", "client", "wandb", "openai")
+_KEY_OWNERS = (
+    *("api", "access", "account", "private", "license", "master", "app", "client", "encryption", "signing"),
+    *("wandb", "openai"),
+)
 _TOKENIZERS_WORDS = (
     *("bos", "eos", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "special", "placeholder"),
     *("class", "image", "next", "last", "first", "max", "min", "num", "per", "unexpected"),
@@ -66,7 +69,7 @@ def is_ordinary(value: str) -> bool:
     if len(value) > _MAX_ORDINARY_LENGTH:
         return False
     parts = re.findall(r"[A-Za-z0-9]+", value)
-    return all(re.fullmatch(r"(?:[A-Z]?[a-z]{1,15})?\d{0,2}[a-z]?|[A-Z]{1,5}", part) for part in parts)
+    return all(re.fullmatch(r"(?:[A-Z]?[a-z]{1,15})?\d{0,2}[A-Za-z]?|[A-Z]{1,5}", part) for part in parts)
 
 
 def looks_random(word: str, *, in_path: bool, suspect: bool) -> bool:

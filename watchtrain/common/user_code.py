@@ -1,23 +1,20 @@
 """Tells the user's code from libraries', and turns live frames into records."""
 
 import functools
-import linecache
 import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
-from watchtrain.common.redaction import mask_text
-from watchtrain.records.stacks import Excerpt, Frame
+from watchtrain.records.stacks import Frame
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _GENERATED = ("/torchinductor_", "/.triton/", "/torch_compile_cache/", "/__autograph_generated")
-_TYPED_IN = ("<string>", "<stdin>", "<ipython-input", "<python-input")
+_TYPED_IN = ("<string>", "<stdin", "<ipython-input", "<python-input")
 _MAX_FRAMES = 96
-_EXCERPT_LINES = 4
-_MAX_TEXT_LENGTH = 200
 
 
 def is_watchtrain(file: str) -> bool:
@@ -44,14 +41,23 @@ def _main_package() -> str | None:
     return next((folder + os.sep for folder in getattr(package, "__path__", ())), spec and spec.origin)
 
 
-@functools.lru_cache(maxsize=8192)
 def frame_at(file: str, line: int, function: str, own: bool | None = None) -> Frame:
-    own = is_own(file) if own is None else own
-    return Frame(file, line, function, own, source_line(file, line).strip() if own else "")
+    """Without its text, which the collector fills in: the trainer reads no files."""
+    return Frame(shown_name(file), line, function, is_own(file) if own is None else own)
 
 
-def source_line(file: str, line: int) -> str:
-    return mask_text(linecache.getline(file, line).rstrip())[:_MAX_TEXT_LENGTH]
+def shown_name(file: str) -> str:
+    """`In[2]` for a notebook's cell, whose code carries the name of a file that does not exist."""
+    shell = ipython_shell()
+    # IPython's own tracebacks name cells from this table, since version 8.0.
+    number = shell and getattr(shell.compile, "_filename_map", {}).get(file)
+    return f"In[{number}]" if number else file
+
+
+def ipython_shell() -> Any:
+    """That of a notebook or of terminal IPython, or None."""
+    module = sys.modules.get("IPython.core.interactiveshell")
+    return getattr(getattr(module, "InteractiveShell", None), "_instance", None)
 
 
 def record_of(frame: FrameType) -> Frame:
@@ -82,12 +88,3 @@ def shortened(frames: list[Frame]) -> tuple[Frame, ...]:
 def users_line() -> Frame | None:
     """The innermost line of the user's code that led to this call."""
     return next((record_of(f) for f in outward(sys._getframe(1)) if is_own(f.f_code.co_filename)), None)
-
-
-def excerpt(where: Frame) -> Excerpt:
-    """The lines around one, or that line alone if the file has been edited since the script started."""
-    first = max(where.line - _EXCERPT_LINES, 1)
-    last = min(where.line + _EXCERPT_LINES, len(linecache.getlines(where.file)))
-    if source_line(where.file, where.line).strip() != where.text:
-        return Excerpt(where.line, (where.text,))
-    return Excerpt(first, tuple(source_line(where.file, line) for line in range(first, last + 1)))

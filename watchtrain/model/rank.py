@@ -11,7 +11,7 @@ from watchtrain.model.profile import Profile
 from watchtrain.model.states import STATE_WITHOUT_ENDING
 from watchtrain.model.store import Store
 from watchtrain.records import tables
-from watchtrain.records.lifecycle import Ending, State, Trainer
+from watchtrain.records.lifecycle import AtPrompt, Ending, State, Trainer
 from watchtrain.records.observations import Hooked
 from watchtrain.records.stacks import Site, Stack, Stacks
 
@@ -54,7 +54,8 @@ class Rank(Store):
 
     @property
     def ending(self) -> Ending | None:
-        return self.fact(Ending)
+        prompt = self.fact(AtPrompt)
+        return (prompt and prompt.failed) or self.fact(Ending)
 
     @property
     def now(self) -> float:
@@ -139,5 +140,6 @@ class Rank(Store):
         else:
             self.lives.append((trainer, host))
             self._facts.pop(Ending, None)
+            self._facts.pop(AtPrompt, None)
             self.clock_shift = max((self.history.steps.last("time") or -math.inf) - trainer.time, 0.0)
         self.host = host

@@ -34,6 +34,7 @@ class Trainer(NamedTuple):
     settings: dict[str, str] | None = None  # versions and the allow-listed environment
     output_file: str | None = None  # where its standard output goes, if to a file
     error_file: str | None = None
+    code_time: float | None = None  # source files that changed after it may not be what is running
 
 
 @fact(4)
@@ -50,7 +51,7 @@ class Failure(NamedTuple):
     message: str
     frames: tuple[Frame, ...]  # outermost first; a loader worker's, if it raised there
     traceback: str
-    source: Excerpt | None = None
+    source: Excerpt | None = None  # only in runs of version 0.1
 
 
 @fact(5)
@@ -62,6 +63,15 @@ class Ending(NamedTuple):
     exit_status: int | None = None
     signal: str | None = None  # such as "SIGTERM"
     oom_kill: bool = False  # the kernel's counter rose as the process died
+
+
+@fact(30)
+class AtPrompt(NamedTuple):
+    """A notebook's training cell has ended, and the run is still open."""
+
+    rank: int
+    since: float | None  # None once there are steps again
+    failed: Ending | None = None  # if the cell raised; it stands for the rank's ending until then
 
 
 @fact(6)

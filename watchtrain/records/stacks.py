@@ -16,13 +16,18 @@ ACTIVITIES: dict[Activity, str] = {
     "child": "waiting for a child process",
 }
 
+# A frame's line in a traceback. Inside an exception group, Python draws bars before it.
+TRACEBACK_PLACE = (
+    r'(?m)^(?P<indent>[ |]{1,40})File "(?P<file>[^"\n]+)", line (?P<line>\d{1,9}), in (?P<function>.+)$'
+)
+
 
 class Frame(NamedTuple):
     file: str
     line: int
     function: str
     own: bool  # the user's code, not a library's
-    text: str = ""  # the source line, for the user's code
+    text: str = ""  # the masked source line, for the user's code; the collector fills it in
 
     @property
     def place(self) -> str:
@@ -34,6 +39,8 @@ class Frame(NamedTuple):
 
 
 class Excerpt(NamedTuple):
+    """The lines around one. A viewer reads them from the file; only runs of version 0.1 store them."""
+
     first_line: int
     lines: tuple[str, ...]
 
@@ -80,6 +87,15 @@ class Site(NamedTuple):
     phase: str
     fetching: bool  # the trainer was waiting for a batch
     worker: bool
+
+
+@fact(113)
+class SourceText(NamedTuple):
+    """Code that has no file, such as a notebook's cell. It goes to the collector, and is never stored."""
+
+    subject: str  # the name that frames have for it
+    file: str  # the name that its code objects have
+    lines: tuple[str, ...]
 
 
 @fact(11)

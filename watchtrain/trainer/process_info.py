@@ -3,9 +3,11 @@
 import os
 import sys
 
+from watchtrain.common import user_code
 from watchtrain.common.redaction import mask_command
 from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Trainer
+from watchtrain.trainer import IMPORT_TIME
 
 STORED_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
@@ -24,7 +26,6 @@ STORED_VARIABLES = (
     "TORCHELASTIC_RESTART_COUNT",
 )
 _LIBRARIES = ("torch", "lightning", "pytorch_lightning", "transformers", "accelerate", "jax", "keras")
-_MAX_WORDS = 500
 
 
 def introduce(launch: Launch, now: float) -> Trainer:
@@ -35,13 +36,24 @@ def introduce(launch: Launch, now: float) -> Trainer:
         if version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"):
             settings[name] = str(version)
     settings |= {name: os.environ[name] for name in STORED_VARIABLES if name in os.environ}
-    command = tuple(word[:1000] for word in mask_command(sys.argv[:_MAX_WORDS]))
+    command = mask_command(sys.argv)
     try:
         folder = os.getcwd()
     except OSError:
         folder = ""
+    # At a prompt, modules are edited and loaded again between runs.
+    code_time = now if user_code.ipython_shell() or hasattr(sys, "ps1") else IMPORT_TIME
     return Trainer(
-        launch.rank, launch.world_size, os.getpid(), now, command, folder, settings, _file(1), _file(2)
+        launch.rank,
+        launch.world_size,
+        os.getpid(),
+        now,
+        command,
+        folder,
+        settings,
+        _file(1),
+        _file(2),
+        code_time=code_time,
     )
 
 

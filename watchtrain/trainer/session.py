@@ -21,11 +21,13 @@ from watchtrain.trainer.faults import warn_of_fault, warn_once
 from watchtrain.trainer.garbage import GarbageTimer
 from watchtrain.trainer.leaks.schedule import LeakSearch
 from watchtrain.trainer.leaks.validation_graphs import ValidationGraphCheck
+from watchtrain.trainer.notebook import Cells
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.process_info import introduce
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.sender import Sender
 from watchtrain.trainer.threads import start_thread
+from watchtrain.trainer.typed_code import TypedCode
 
 # Together well under the two seconds that an exit may take.
 _DEVICE_WAIT_SECONDS = 0.4
@@ -69,7 +71,9 @@ class Session:
         self.invitation = workers.Invitation(self._client.path, launch.rank)
         self.invitation.extend()
         garbage = GarbageTimer(self.outbox)
-        self.sender.chores += [garbage.tally, self.invitation.extend]
+        code = TypedCode(self.outbox.post)
+        self._cells = Cells(self.recorder, self._client, code, self.end)
+        self.sender.chores += [garbage.tally, self.invitation.extend, code.send]
         self.recorder.chores.append(self._note_threads)
         self.leaks = LeakSearch(self.recorder)
         self.recorder.chores.append(self.leaks.chore)
@@ -136,6 +140,8 @@ class Session:
         try:
             self._undo()
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
+            if wait:  # else a new run has begun, and its cell is no place for this one's verdict
+                self._cells.unmute()
             self.outbox.post(ending_for(self.outbox.rank, self.outbox.now(), error))
         except Exception as fault:
             warn_of_fault(fault)

@@ -5,8 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from watchtrain.common.source_files import SourceFiles, shown_line
 from watchtrain.model import words
 from watchtrain.model.run import Run
+from watchtrain.records.lifecycle import Trainer
+from watchtrain.records.stacks import Excerpt, Frame
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.feed import Feed
 from watchtrain.runs.follower import Follower
@@ -21,6 +24,7 @@ _HUNG_SECONDS = 3.0
 _SUCCESSOR_SECONDS = 2.0
 _SUCCESSOR_SHARE = 0.003  # of the time, where listing the runs is slow
 _HEADLINE_METRICS = 32
+_EXCERPT_LINES = 4  # on each side
 
 # Held to change a run or to read one.
 RUNS_LOCK = threading.RLock()
@@ -38,7 +42,9 @@ class Source:
         self.seen_running = False
         self.successor: str | None = None  # a live run's name, where the newest was asked for and has ended
         self._closed = False
-        self._heard = self._list_at = time.monotonic()
+        self._heard = time.monotonic()
+        self._list_at = self._heard
+        self._excerpts: dict[Frame, Excerpt | None] = {}
         self._told: object = None
         self._follower = Follower(feed) if feed else None
         self._errands: queue.SimpleQueue[Callable[[Feed], object] | None] = queue.SimpleQueue()
@@ -70,6 +76,20 @@ class Source:
         """Have the feed do something between two reads. The errand handles its own RunError."""
         self._errands.put(errand)
 
+    def excerpt(self, where: Frame) -> Excerpt | None:
+        """The lines around a blamed one, once they have been read from this machine's copy of the file."""
+        trainer = self.run.lead.trainer if self.run and self.run.lead else None
+
+        def read(trainer: Trainer) -> None:
+            self._excerpts[where] = _read_excerpt(where, trainer)
+            self.on_news()
+
+        if trainer and where.text and where not in self._excerpts:
+            self._excerpts[where] = None
+            # On a thread of its own: the code may be on a mount that hangs while the run's does not.
+            threading.Thread(target=read, args=(trainer,), name="excerpt", daemon=True).start()
+        return self._excerpts.get(where)
+
     def close(self) -> None:
         self._closed = True
         self._errands.put(None)
@@ -81,9 +101,11 @@ class Source:
             try:
                 pause = _ENDED_POLL_SECONDS if self.error else self._read()
             except NoRunYet as reason:
-                self.waiting, pause = str(reason), _LOOK_AGAIN_SECONDS
+                self.waiting = str(reason)
+                pause = _LOOK_AGAIN_SECONDS
             except RunError as error:
-                self.error, self.loaded = str(error), True
+                self.error = str(error)
+                self.loaded = True
                 self.on_news()
         if self._follower:
             self._follower.close()
@@ -130,6 +152,15 @@ class Source:
             )
             self.successor = next(live, None)
             self._list_at = started + max(_SUCCESSOR_SECONDS, (time.monotonic() - started) / _SUCCESSOR_SHARE)
+
+
+def _read_excerpt(where: Frame, trainer: Trainer) -> Excerpt | None:
+    lines = SourceFiles(trainer.folder, trainer.code_time or trainer.time).lines(where.file)
+    if shown_line(lines, where.line).strip() != where.text:
+        return None
+    first = max(where.line - _EXCERPT_LINES, 1)
+    last = min(where.line + _EXCERPT_LINES, len(lines))
+    return Excerpt(first, tuple(shown_line(lines, number) for number in range(first, last + 1)))
 
 
 def _headlines(run: Run) -> object:

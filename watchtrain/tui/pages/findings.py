@@ -123,7 +123,7 @@ def _details(shown: ShownRun, finding: Finding, width: int) -> list[Line]:
                 [(finding.where.place, Ink.ACCENT), (f" in {finding.where.function}", Ink.MUTED)], width
             ),
         ]
-        lines += source_lines(finding.where, finding.source)
+        lines += source_lines(finding.where, shown.source.excerpt(finding.where) or finding.source)
     ending = shown.run.ranks.get(finding.rank or 0, shown.lead).ending
     if finding.kind == "crash" and ending and ending.failure:
         lines += [[], [("Traceback", Ink.MUTED)]]
