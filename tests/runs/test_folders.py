@@ -9,8 +9,8 @@ import pytest
 from tests.support.processes import until
 from tests.support.streams import FakeHost
 from watchtrain.common import paths
+from watchtrain.runs import pointers
 from watchtrain.runs.catalog import local_runs
-from watchtrain.runs.remote import pointers
 
 NOBODY = 65534
 WAITING = "import watchtrain\nwatchtrain.start('elsewhere').step(1.0)\ninput()"

@@ -16,7 +16,7 @@ from tests.support.processes import WATCHTRAIN, until
 from tests.tui import scenes
 from tests.tui.terminal import Terminal
 from watchtrain.records import frames
-from watchtrain.runs.remote.pointers import leave_pointer
+from watchtrain.runs.pointers import leave_pointer
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 

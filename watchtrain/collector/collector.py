@@ -34,7 +34,7 @@ from watchtrain.records.wire import Chunk, Options, Sync, Viewer
 from watchtrain.rules.death import cause_of_death, restart_expected
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs import liveness
-from watchtrain.runs.remote.pointers import leave_pointer
+from watchtrain.runs.pointers import leave_pointer
 from watchtrain.runs.summarize import summarize
 from watchtrain.runs.summary import write_summary
 

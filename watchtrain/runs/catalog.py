@@ -12,7 +12,7 @@ from watchtrain.model.states import STATE_WITHOUT_ENDING, combined_state
 from watchtrain.records.findings import SEVERITIES
 from watchtrain.runs import liveness
 from watchtrain.runs.errors import NoRunYet, RunError
-from watchtrain.runs.remote.pointers import pointed_folders
+from watchtrain.runs.pointers import pointed_folders
 from watchtrain.runs.summary import StreamName, Summary, announcements, read_summary
 
 
