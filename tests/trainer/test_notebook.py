@@ -75,6 +75,14 @@ def test_a_short_cells_findings_are_printed_under_it(lab):
     assert printed[1:] == ["", ""]
 
 
+def test_a_kernel_that_is_killed_after_training_leaves_a_finished_run(lab):
+    typed = "import os, watchtrain; watchtrain.start().step(1.0)\nos.kill(os.getpid(), 9)\n"
+    lab.call([sys.executable, "-m", "IPython", "--simple-prompt"], stdin=typed, status=-9)
+    until(lambda: not lab.collectors())
+    report = lab.report()
+    assert (report["run"]["state"], report["findings"]) == ("finished", [])
+
+
 @pytest.mark.parametrize("cell", ["train()", "try:\n    train()\nfinally:\n    watch.finish()\n"])
 def test_terminal_ipython(lab, cell):
     typed = (

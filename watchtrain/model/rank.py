@@ -54,8 +54,17 @@ class Rank(Store):
 
     @property
     def ending(self) -> Ending | None:
+        ending = self.fact(Ending)
         prompt = self.fact(AtPrompt)
-        return (prompt and prompt.failed) or self.fact(Ending)
+        if prompt is None or prompt.since is None:
+            return ending
+        if prompt.failed:
+            return prompt.failed
+        # Closing a notebook often kills its kernel. Once the training cell is over, that is no crash.
+        is_killed = ending.state == "killed" if ending else self.host.presence.status == "gone"
+        if is_killed and len(self.history.steps):
+            return Ending(self.number, prompt.since, "finished")
+        return ending
 
     @property
     def now(self) -> float:
