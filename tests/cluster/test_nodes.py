@@ -18,7 +18,7 @@ LOOP = """
     rank = os.environ.get("RANK")
     loss = 1.0
     while not os.path.exists("done"):
-        time.sleep(0.02)  # the loop's line
+        time.sleep(0.02)
         loss *= 0.999
         watch.step(float("nan") if os.path.exists(f"nan{rank}") else loss)
         if os.path.exists(f"raise{rank}"):
@@ -80,7 +80,7 @@ def test_a_login_node_follows_and_takes_stacks_through_files_alone(lab, nodes):
     assert "loop  step" in tail.stdout.readline()
     stacks = lab.cli("stack", "81723").stdout
     assert "ranks 0-1" in stacks or ("rank 0" in stacks and "rank 1" in stacks)
-    assert "the loop's line" in stacks
+    assert "time.sleep(" in stacks
     assert "did not answer" not in stacks
     assert lab.cli("rm", "81723", status=2).stderr.endswith("is still running\n")
     until(lambda: follower.refresh() and follower.run.age_seconds < 2)

@@ -28,7 +28,7 @@ LOOP = """
     watch = watchtrain.start("far away")
     print("to the log", flush=True)
     while not os.path.exists("done"):
-        time.sleep(0.005)  # the loop's line
+        time.sleep(0.005)
         watch.step(1.0)
 """
 
@@ -68,7 +68,7 @@ def test_every_command_reaches_a_job_whose_python_and_folder_the_login_does_not_
     until(lambda: (lab.report() or {}).get("lines"))
 
     assert "far away" in lab.cli("ls", "far:", env=far.laptop).stdout
-    assert "the loop's line" in lab.cli("stack", "jumped:81723", env=far.laptop).stdout
+    assert "time.sleep(" in lab.cli("stack", "jumped:81723", env=far.laptop).stdout
     tail = lab.spawn([*WATCHTRAIN, "attach", "far:"], env=far.laptop)
     assert "far away  step" in tail.stdout.readline()
     feed = RemoteFeed("far", "far away")
