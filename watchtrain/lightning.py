@@ -3,13 +3,11 @@
 import importlib
 import importlib.util
 import sys
-import weakref
 from typing import Any
 
 from watchtrain.records import tables
 from watchtrain.trainer.hooks import frameworks
 from watchtrain.trainer.hooks.frameworks import guarded
-from watchtrain.trainer.hooks.scalars import log_scalars
 from watchtrain.trainer.phases import Phase
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -28,7 +26,6 @@ class WatchtrainCallback(*_callback_classes()):  # type: ignore[misc]
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
-        self._losses: list[Any] = []
         self._updates_made = 0
         self._phase: Phase | None = None
         self._metrics_before: dict[str, Any] = {}
@@ -48,37 +45,32 @@ class WatchtrainCallback(*_callback_classes()):  # type: ignore[misc]
         done = trainer.global_step if automatic else trainer.fit_loop.epoch_loop._batches_that_stepped
         knows_total = automatic or trainer.max_steps < 0
         total = trainer.estimated_stepping_batches if knows_total else None
-        self._losses, self._updates_made = [], trainer.global_step
-        if hooks := frameworks.begin_training(self.name, done, total):
-            hooks.updates.driven = automatic
-            hooks.session.leaks.models.append(weakref.ref(pl_module))
+        self._updates_made = trainer.global_step
+        if run := frameworks.run_for_fit(self.name, done):
+            run.begin_fit(self.name, done, total, ends_steps=automatic)
+            run.note_model(pl_module)
 
     @guarded
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        hooks = frameworks.current()
-        if hooks is None or not hooks.updates.driven:
-            return
-        loss = outputs.get("loss") if isinstance(outputs, dict) else None
-        if loss is not None:
-            self._losses.append(frameworks.own_copy(loss) * trainer.accumulate_grad_batches)
-        if trainer.global_step != self._updates_made:
-            losses, self._losses, self._updates_made = self._losses, [], trainer.global_step
-            hooks.updates.end_step(frameworks.mean(losses))
+        if run := frameworks.current():
+            if isinstance(outputs, dict):  # Lightning has divided the loss for accumulation
+                run.add_loss(outputs.get("loss"), float(trainer.accumulate_grad_batches))
+            if trainer.global_step != self._updates_made:
+                self._updates_made = trainer.global_step
+                run.end_step(average=True)
 
     @guarded
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if hooks := frameworks.current():
+        if run := frameworks.current():
             logged = trainer.callback_metrics
-            log_scalars(
-                hooks.updates, {name: logged[name] for name in logged if name not in self._evaluation_names}
-            )
+            run.log({name: logged[name] for name in logged if name not in self._evaluation_names})
 
     @guarded
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        if hooks := frameworks.current():
-            hooks.updates.driven = False
+        if run := frameworks.current():
+            run.end_fit()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._leave()
@@ -100,27 +92,29 @@ class WatchtrainCallback(*_callback_classes()):  # type: ignore[misc]
 
     @guarded
     def _enter(self, trainer: Any, phase: str) -> None:
-        if hooks := frameworks.current():
-            self._phase = hooks.enter(phase)
+        if run := frameworks.current():
+            self._phase = run.enter(phase)
             self._metrics_before = dict(trainer.callback_metrics)
 
     @guarded
     def _leave(self) -> None:
-        phase, self._phase = self._phase, None
-        if phase and (hooks := frameworks.current()):
-            hooks.leave(phase)
+        phase = self._phase
+        self._phase = None
+        if phase and (run := frameworks.current()):
+            run.leave(phase)
 
     @guarded
     def _log_evaluation(self, trainer: Any, phase: str) -> None:
-        before, self._metrics_before = self._metrics_before, {}
-        if trainer.sanity_checking or not (hooks := frameworks.current()):
+        before = self._metrics_before
+        self._metrics_before = {}
+        if trainer.sanity_checking or not (run := frameworks.current()):
             return
         fresh = {
             name: value for name, value in trainer.callback_metrics.items() if value is not before.get(name)
         }
         self._evaluation_names.update(fresh)
         named = {_PREFIXES[phase] + name if name == "loss" else name: value for name, value in fresh.items()}
-        log_scalars(hooks.updates, named)
+        run.log(named)
 
 
 def add_to(trainer: Any) -> None:

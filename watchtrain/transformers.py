@@ -6,10 +6,8 @@ from transformers import Trainer, TrainerCallback
 
 from watchtrain.records import tables
 from watchtrain.trainer.hooks import frameworks
-from watchtrain.trainer.hooks.attachment import Attachment
-from watchtrain.trainer.hooks.frameworks import guarded
-from watchtrain.trainer.hooks.patches import FAILED
-from watchtrain.trainer.hooks.scalars import log_scalars
+from watchtrain.trainer.hooks.frameworks import FrameworkRun, guarded
+from watchtrain.trainer.hooks.patching import Patches
 
 # Callbacks hear only of the ends of these, and of no step's own loss.
 _PHASE_METHODS = {
@@ -30,31 +28,26 @@ class WatchtrainCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if hooks := frameworks.begin_training(self.name, state.global_step, state.max_steps):
-            hooks.updates.driven = True
-            if hooks.trainer_losses is None:
-                _hook_trainer(hooks)
+        if run := frameworks.run_for_fit(self.name, state.global_step):
+            run.begin_fit(self.name, state.global_step, state.max_steps, ends_steps=True)
+            run.patch_once(_patch_trainer)
 
     @guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        hooks = frameworks.current()
-        if hooks and hooks.updates.driven and hooks.trainer_losses is not None:
-            # Each is its batch's share already. A subclass's own `training_step` leaves it to the hooks.
-            shares, hooks.trainer_losses[:] = hooks.trainer_losses[:], []
-            hooks.updates.end_step(sum(shares[1:], shares[0]) if shares else None)
+        if run := frameworks.current():
+            run.end_step(average=False)  # each loss is its batch's share already
 
     @guarded
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if logs and (hooks := frameworks.current()):
-            curves = {
-                name: logs[name] for name in logs if name not in _LEFT_OUT and not name.endswith(_SPEEDS)
-            }
-            log_scalars(hooks.updates, curves)
+        if logs and (run := frameworks.current()):
+            run.log(
+                {name: logs[name] for name in logs if name not in _LEFT_OUT and not name.endswith(_SPEEDS)}
+            )
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if hooks := frameworks.current():
-            hooks.updates.driven = False
+        if run := frameworks.current():
+            run.end_fit()
 
 
 def add_to(trainer: Any) -> None:
@@ -63,19 +56,17 @@ def add_to(trainer: Any) -> None:
         trainer.add_callback(WatchtrainCallback())
 
 
-def _hook_trainer(hooks: Attachment) -> None:
-    shares: list[Any] = []
-    hooks.trainer_losses = shares
-
-    def keep(_: object, loss: Any) -> None:
-        if loss is not FAILED and hooks.updates.driven:
-            shares.append(frameworks.own_copy(loss))
-
-    def hook(_: object) -> None:
-        hooks.patches.around(Trainer, "training_step", lambda *_, **__: True, keep)
+def _patch_trainer(run: FrameworkRun, patches: Patches) -> None:
+    def patch(_: object) -> None:
+        patches.around(
+            Trainer, "training_step", lambda *_, **__: True, lambda _, loss, __: run.add_loss(loss)
+        )
         for method, phase in _PHASE_METHODS.items():
-            hooks.patches.around(
-                Trainer, method, lambda *_, phase=phase, **__: hooks.enter(phase), hooks.leave
+            patches.around(
+                Trainer,
+                method,
+                lambda *_, phase=phase, **__: run.enter(phase),
+                lambda entered, *_: run.leave(entered),
             )
 
-    hooks.patches.on_import("transformers.trainer", "the Trainer's losses and phases", hook)
+    patches.on_import("transformers.trainer", "the Trainer's losses and phases", patch)

@@ -263,22 +263,27 @@ def test_an_iterables_own_errors_pass_through_and_it_can_go_on(lab):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_workers_make_no_runs_and_their_lines_are_sampled(lab, method):
+def test_children_make_no_runs_and_only_loader_workers_are_sampled(lab, method):
     lab.train(f"""
-        import multiprocessing, time, watchtrain
+        import multiprocessing, time, torch, watchtrain
         watch = watchtrain.start()
+        def load(batch):
+            watch.step(99.0), time.sleep(1.5)  # line 5
         def work(other):
-            watch.step(99.0), other.step(99.0)
-            time.sleep(1.5)  # line 6
+            other.step(99.0), time.sleep(1.5)
         if __name__ == "__main__":
-            worker = multiprocessing.get_context("{method}").Process(target=work, args=(watch,))
-            worker.start(), worker.join()
-            assert worker.exitcode == 0
+            context = multiprocessing.get_context("{method}")
+            child = context.Process(target=work, args=(watch,))
+            child.start()
+            options = dict(num_workers=1, collate_fn=load, multiprocessing_context=context)
+            list(torch.utils.data.DataLoader([1], **options))
+            child.join()
+            assert child.exitcode == 0
             watch.step(1.0)
     """)
     run = lab.load()
     assert values(run, "loss") == {1: 1}
-    assert any(site.worker and site.frame.line == 6 for site in run.lead.profile.seconds())
+    assert {site.frame.line for site in run.lead.profile.seconds() if site.worker and site.frame.own} == {5}
 
 
 def test_the_sampler_blames_python_code_and_not_the_next_call_that_releases_the_gil(lab):

@@ -20,6 +20,7 @@ from watchtrain.collector.sensors import Sensors
 from watchtrain.collector.sensors.usage import is_suspended
 from watchtrain.collector.server import Peer, Server
 from watchtrain.collector.siblings import Siblings
+from watchtrain.collector.source_analysis import SourceAnalysis
 from watchtrain.collector.source_text import SourceTexts
 from watchtrain.collector.stack_schedule import StackSchedule
 from watchtrain.collector.stopper import Stopper
@@ -68,6 +69,7 @@ class Collector:
             run_id = identity.run_id_of(launch.seat)
         opening = Opening(run_id, socket.gethostname(), self._now(), launch.node, launch.attempt, launch.job)
         self._sources = SourceTexts()
+        self._analysis = SourceAnalysis(lambda file: self._sources.files.lines(file), self._posted.append)
         self._server = Server(listener, path)
         self._journal = Journal(os.path.join(runs, run_id), launch.attempt, launch.node)
         first_chunks = self._journal.begin_file()
@@ -130,6 +132,7 @@ class Collector:
             elif isinstance(item, Options):
                 self._configure(item)
         stored, sync = self._roster.receive(peer, records)
+        self._analysis.note(stored)
         self._store(stored)
         if any(isinstance(item, AtPrompt) and item.since for item in stored):
             self._conclude_cell()
@@ -168,12 +171,15 @@ class Collector:
                 for viewer in self._viewers:
                     viewer.send(encoded)
 
+    def _store_posted(self) -> None:
+        self._store([self._posted.popleft() for _ in range(len(self._posted))])
+
     def _store_news(self, *, thorough: bool) -> None:
-        news = [self._posted.popleft() for _ in range(len(self._posted))]
+        self._store_posted()
         urgent = self._roster.deaths(thorough=thorough)
         while self._signals:
             urgent.append(Signalled(self._now(), signal.Signals(self._signals.pop()).name))
-        self._store(news + urgent)
+        self._store(urgent)
         if urgent:
             self._journal.flush()  # the scheduler's SIGKILL may follow at any moment
         if self._journal.stack_requested.is_set() and self._stacks.is_free:
@@ -198,6 +204,9 @@ class Collector:
         ]
 
     def _run_rules(self, *, final: bool = False) -> None:
+        if final:
+            self._analysis.wait(_FLUSH_SECONDS / 2)
+            self._store_posted()
         changes = self._judge.judge(self._now(), final=final)
         if changes:
             self._store([*changes])

@@ -4,7 +4,7 @@ import contextlib
 import traceback
 from collections import deque
 
-from watchtrain.trainer.options import is_set
+from watchtrain.common.run_environment import is_set
 
 _MAX_WAITING = 16
 

@@ -17,8 +17,7 @@ SETTINGS_VARIABLE = "PYTHON_WATCHTRAIN"
 COMMAND_VARIABLE = "WATCHTRAIN_RUN_PID"
 NAME_VARIABLE = "WATCHTRAIN_NAME"
 TOTAL_STEPS_VARIABLE = "WATCHTRAIN_TOTAL_STEPS"
-BELOW_TRAINER_VARIABLE = "WATCHTRAIN_BELOW_TRAINER"
-_MARKS = (SETTINGS_VARIABLE, COMMAND_VARIABLE, BELOW_TRAINER_VARIABLE)
+_MARKS = (SETTINGS_VARIABLE, COMMAND_VARIABLE)
 _OPTIONS = (
     NAME_VARIABLE,
     TOTAL_STEPS_VARIABLE,
@@ -44,11 +43,14 @@ class LauncherSettings(NamedTuple):
     sealed_options: str
 
 
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
 def command_environment(given: Mapping[str, str]) -> dict[str, str]:
     """For the command of `watchtrain run`. `given` holds the options from its command line."""
     outer = launcher_settings()
     environment = {**os.environ, **given, COMMAND_VARIABLE: str(os.getpid())}
-    environment.pop(BELOW_TRAINER_VARIABLE, None)
     search = [os.path.join(PACKAGE_FOLDER, _BOOT_FOLDER), environment.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
     options = {name: environment[name] for name in _OPTIONS if name in environment}

@@ -17,11 +17,12 @@ from watchtrain.rules.rule import Rule
 
 def all_rules() -> list[Rule]:
     return [
-        *hardware.RULES,
+        # These two name causes, and the next two ask whether they fire.
         *leaks.RULES,
+        *mistakes.RULES,
+        *hardware.RULES,
         *learning.RULES,
         *loading.RULES,
-        *mistakes.RULES,
         *pauses.RULES,
         *slowdown.RULES,
         *stall.RULES,

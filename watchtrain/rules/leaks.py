@@ -1,62 +1,160 @@
 """Memory that the script holds by mistake: a variable that grows, and graphs that live too long."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from watchtrain.model import words
 from watchtrain.model.rank import Rank
 from watchtrain.model.timing import recent_pace
+from watchtrain.records import tables
 from watchtrain.records.findings import Finding
-from watchtrain.records.observations import Leak, SkippedBackward, ValidationWithGrad
+from watchtrain.records.observations import (
+    SkipLine,
+    SkippedBackward,
+    ValidationWithGrad,
+    VariableGrowth,
+    VariableUse,
+)
 from watchtrain.rules.rule import Context, Rule
 from watchtrain.rules.sightings import first_sighting, rank_evidence
+
+# A graph that outlives this many updates is in no later backward pass.
+_MIN_STEPS_KEPT = 5
+# A shorter list is more likely a window, or one item for each layer.
+_MIN_ITEMS = 12
+# Enough to tell a steady rate from a burst.
+_MIN_GROWING_LOOKS = 4
+_MIN_GROWING_SECONDS = 2.0
+# At this rate a million steps take 4 GiB. The worker's is the same at 64 steps a second.
+_MIN_BYTES_PER_STEP = 4 * 2**10
+_MIN_WORKER_BYTES_PER_SECOND = 256 * 2**10
+# What is added less often is a sample or a snapshot that the script means to keep, unless it is large.
+_MIN_ITEMS_PER_STEP = 0.2
+_LARGE_BYTES_PER_STEP = 2**20
+_LARGE_BYTES = 2**30
+# A cache under random access slows down as it fills.
+_STEADY_SHARE = 0.7
+# A variable has stopped growing after both of these. Looks come at least every ten seconds.
+_REST_STEPS = 200
+_REST_SECONDS = 30.0
 
 # What is named first where several variables grow: a chain is often only what a list holds.
 _ORDER = ("graphs", "chain", "tensors", "arrays")
 _MAX_OTHERS = 3
 
 
+class _Leak(NamedTuple):
+    rank: Rank
+    growth: VariableGrowth
+    use: VariableUse
+
+    @property
+    def in_worker(self) -> bool:
+        return self.growth.step is None
+
+    @property
+    def bytes_per_step(self) -> float:
+        return self.growth.items_per_step * self.growth.item_bytes
+
+
 def memory_leak(context: Context) -> Iterator[Finding]:
-    """One finding for the trainer and one for the workers, since the holders often share a cause."""
-    for worker in (False, True):
-        leaks = [
-            (rank, leak)
-            for rank in context.ranks
-            for leak in rank.facts(Leak)
-            if leak.active and leak.worker == worker
-        ]
+    """One finding for the trainer and one for the workers, since the variables often share a cause."""
+    found = [leak for rank in context.ranks for leak in _leaks(rank)]
+    for in_worker in (False, True):
+        leaks = sorted((leak for leak in found if leak.in_worker == in_worker), key=_weight)
         if not leaks:
             continue
-        leaks.sort(key=lambda pair: _weight(pair[1]))
-        rank, leak = leaks[0]
-        others = {other.subject: other for _, other in leaks if other.subject != leak.subject}
+        leak = leaks[0]
+        others = {
+            other.growth.subject: other for other in leaks if other.growth.subject != leak.growth.subject
+        }
         named = list(others.values())[:_MAX_OTHERS]
-        evidence = [f"It holds {words.counted(leak.items, 'item')} so far."] if leak.items else []
-        evidence += [f"{other.subject} {_growth(rank, other)}." for other in named]
+        evidence = [f"{other.growth.subject} {_growth(other)}." for other in named]
+        if leak.growth.kind not in ("tensor", "array"):
+            evidence.insert(0, f"It holds {words.counted(leak.growth.size, 'item')} so far.")
         advice = _fix(leak)
         if named:
-            advice += f" The same goes for {', '.join(other.subject for other in named)}."
+            advice += f" The same goes for {', '.join(other.growth.subject for other in named)}."
+        subject = "workers" if in_worker else ""
+        firing = context.firing.get(("memory-leak", subject))
         yield Finding(
             "memory-leak",
             "warning",
-            f"{_holder(leak)} {_growth(rank, leak)}",
+            f"{_holder(leak)} {_growth(leak)}",
             advice,
-            leak.where,
-            (*evidence, *rank_evidence(context, {rank.number for rank, _ in leaks})),
-            "workers" if worker else "",
-            rank.number,
-            leak.step,
+            leak.use.where,
+            (*evidence, *rank_evidence(context, {other.rank.number for other in leaks})),
+            subject,
+            leak.rank.number,
+            firing.step if firing else leak.growth.step,
         )
+
+
+def _leaks(rank: Rank) -> list[_Leak]:
+    measured = [(growth, rank.fact(VariableUse, growth.subject)) for growth in rank.facts(VariableGrowth)]
+    leaks = [leak for growth, use in measured if use and _is_leak(leak := _Leak(rank, growth, use))]
+    # An average that is worked out from a growing sum carries the same graph.
+    if any(leak.growth.holds == "chain" and leak.use.written for leak in leaks):
+        return [leak for leak in leaks if leak.growth.holds != "chain" or leak.use.written]
+    return leaks
+
+
+def _is_leak(leak: _Leak) -> bool:
+    rank, growth, use = leak
+    if rank.now - growth.time > _REST_SECONDS and (
+        growth.step is None or rank.step - growth.step >= _REST_STEPS
+    ):
+        return False
+    if growth.holds == "chain":
+        return growth.steps_reached >= _MIN_STEPS_KEPT
+    if use.is_trimmed or growth.size < _MIN_ITEMS:
+        return False
+    if growth.holds == "graphs":
+        return growth.steps_reached >= _MIN_STEPS_KEPT
+    if not _grows_steadily(leak) or use.is_capped or (growth.kind in ("tensor", "array") and not use.where):
+        return False
+    if not growth.has_shrunk and _epochs_outlived(leak) >= 2:
+        return True
+    if use.is_conditional or (growth.kind == "dict" and use.is_looked_up):
+        return False  # it may be a cache, which comes to rest when each sample has been seen
+    never_empties = use.where is not None and not use.is_emptied and not growth.has_shrunk
+    return never_empties or growth.size * growth.item_bytes >= _LARGE_BYTES
+
+
+def _grows_steadily(leak: _Leak) -> bool:
+    growth = leak.growth
+    if growth.looks < _MIN_GROWING_LOOKS or growth.seconds < _MIN_GROWING_SECONDS:
+        return False
+    if leak.in_worker:
+        least = _MIN_WORKER_BYTES_PER_SECOND
+    else:
+        least = _MIN_BYTES_PER_STEP if growth.items_per_step >= _MIN_ITEMS_PER_STEP else _LARGE_BYTES_PER_STEP
+    return (
+        leak.bytes_per_step >= least and growth.items_per_step >= _STEADY_SHARE * growth.mean_items_per_step
+    )
+
+
+def _epochs_outlived(leak: _Leak) -> int:
+    """The ends of an epoch through which it has grown on."""
+    if leak.in_worker:
+        return 0
+    epochs = leak.rank.table(tables.EPOCHS).between(leak.rank.started)
+    within = (epochs["step"] > leak.growth.first_step) & (epochs["step"] <= leak.growth.previous_step)
+    return int((within & (epochs["batches"] > 1)).sum())
 
 
 def skipped_backward(context: Context) -> Iterator[Finding]:
     for seen, evidence in first_sighting(context, SkippedBackward):
+        line = context.run.ranks[seen.rank].fact(SkipLine)
+        if line is None and not context.final:
+            continue  # the collector is still reading the source
         names = ", ".join(seen.holders)
         yield Finding(
             "skipped-backward",
             "warning",
             f"A batch skipped backward(), and {seen.holders[0]} kept its graph through the next forward pass",
             f"Add `del {names}` before skipping a batch, or call backward() for it too.",
-            seen.where,
+            line.where if line else seen.where,
             (
                 "backward() is what frees a batch's activations, so the peak then holds two batches' worth.",
                 *evidence,
@@ -83,49 +181,49 @@ def validation_with_grad(context: Context) -> Iterator[Finding]:
         )
 
 
-def _weight(leak: Leak) -> tuple[bool, int, float]:
-    return leak.where is None, _ORDER.index(leak.holds), -leak.bytes_per_step
+def _weight(leak: _Leak) -> tuple[bool, int, float]:
+    return leak.use.where is None, _ORDER.index(leak.growth.holds), -leak.bytes_per_step
 
 
-def _holder(leak: Leak) -> str:
-    differs = leak.written and leak.written != leak.subject
-    return f"{leak.subject} ({leak.written})" if differs else leak.subject
+def _holder(leak: _Leak) -> str:
+    name = leak.growth.subject
+    return f"{name} ({leak.use.written})" if leak.use.written not in ("", name) else name
 
 
-def _growth(rank: Rank, leak: Leak) -> str:
-    nodes = words.counted(leak.nodes_per_step, "graph node")
-    if leak.holds == "chain":
+def _growth(leak: _Leak) -> str:
+    growth = leak.growth
+    nodes = words.counted(growth.nodes_per_step, "graph node")
+    size = words.size(leak.bytes_per_step)
+    if growth.holds == "chain":
         return f"carries the autograd graph of every step before, and grows by about {nodes} a step"
-    if leak.holds == "graphs":
-        own = words.size(leak.bytes_per_step)
-        return f"keeps tensors with their autograd graphs, and grows by {own} and {nodes} a step"
-    memory = "memory" if leak.device == "cpu" else f"{leak.device.upper()} memory"
-    if not leak.worker:
-        return f"grows by {words.size(leak.bytes_per_step)} of {memory} a step"
-    pace = recent_pace(rank)
-    size, unit = (
-        (leak.bytes_per_step * pace.step_seconds, "step") if pace else (leak.bytes_per_step, "second")
-    )
-    return f"grows by {words.size(size)} a {unit} in each loader worker"
+    if growth.holds == "graphs":
+        return f"keeps tensors with their autograd graphs, and grows by {size} and {nodes} a step"
+    if not leak.in_worker:
+        memory = "memory" if growth.device == "cpu" else f"{growth.device.upper()} memory"
+        return f"grows by {size} of {memory} a step"
+    if pace := recent_pace(leak.rank):
+        return f"grows by {words.size(leak.bytes_per_step * pace.step_seconds)} a step in each loader worker"
+    return f"grows by {size} a second in each loader worker"
 
 
-def _fix(leak: Leak) -> str:
-    name = leak.written or leak.subject
-    if leak.holds == "chain":
+def _fix(leak: _Leak) -> str:
+    name = leak.use.written or leak.growth.subject
+    if leak.growth.holds == "chain":
         return (
             f"For a running sum, add `.item()` or `.detach()` to what goes into {name}; "
             "for a state that is carried over, detach it after each step."
         )
-    if leak.holds == "graphs":
+    if leak.growth.holds == "graphs":
         return f"Store `.item()` or `.detach()` in {name}, not the tensor itself."
-    if leak.worker:
+    if leak.in_worker:
         return f"Do not keep samples in {name}, or bound it: every worker has its own copy."
-    move = ", move them to the CPU" if leak.device != "cpu" else ""
+    move = ", move them to the CPU" if leak.growth.device != "cpu" else ""
     return f"Keep only numbers in {name}{move}, or empty it, or bound it as deque(maxlen=...) does."
 
 
 RULES = (
-    Rule("memory-leak", memory_leak, every_seconds=1.0, clear_after_seconds=0.0),
+    # A list that each epoch starts afresh is short for a while, and the finding should outlast that.
+    Rule("memory-leak", memory_leak, every_seconds=1.0, clear_after_seconds=60.0),
     Rule("skipped-backward", skipped_backward, every_seconds=1.0),
     Rule("validation-with-grad", validation_with_grad, every_seconds=1.0, clear_after_seconds=0.0),
 )

@@ -3,12 +3,36 @@
 from collections.abc import Iterator
 
 from watchtrain.model import words
+from watchtrain.model.rank import Rank
+from watchtrain.records import tables
 from watchtrain.records.findings import Finding
-from watchtrain.records.observations import IdleCause, IdleOptimizer, NewShapes, ValidationInTrainMode
+from watchtrain.records.observations import Objectives, OptimizerUse, ShapeCosts, ValidationInTrainMode
+from watchtrain.records.stacks import Frame
 from watchtrain.rules.rule import Context, Rule
-from watchtrain.rules.sightings import first_sighting
+from watchtrain.rules.sightings import first_sighting, rank_evidence
 
-_IDLE: dict[IdleCause, tuple[str, str]] = {
+# An optimizer may rest for a few steps, as while another network warms up.
+_MIN_IDLE_STEPS = 20
+# Scoring weights for pruning takes backward passes without updates too, but not so many.
+_MIN_STEPS_WITHOUT_UPDATE = 300
+_MIN_UNCHANGED_BACKWARDS = 10
+# A few batches are also thrown away on purpose, as when their loss is not finite.
+_MIN_DISCARDED_BATCHES = 8
+_MIN_WASTEFUL_UPDATES = 3
+
+# A short last batch, a batch of one and a size that turns dynamic are compiled again in any run.
+_MIN_RECOMPILES = 4
+# So many steps of each kind give a mean that can be compared.
+_MIN_TUNED_STEPS = 20
+_MIN_KNOWN_STEPS = 5
+# With nearly all shapes new there is nothing to compare with, and cuDNN tunes at nearly every step.
+_MIN_UNMEASURED_STEPS = 50
+_MOSTLY_NEW_SHARE = 0.8
+# Of the latest steps' time.
+_FIRING_SHARE = 0.2
+_CLEARING_SHARE = 0.1
+
+_IDLE = {
     "never steps": (
         "The {} optimizer never steps: backward() runs, and the weights stay as they are",
         "Call optimizer.step(), with its parentheses, after backward().",
@@ -33,32 +57,62 @@ _IDLE: dict[IdleCause, tuple[str, str]] = {
         "No gradient reaches the {} optimizer's parameters: the loss is cut off from the model",
         "Look between the model and the loss for detach(), .data, numpy(), argmax() or a new torch.tensor().",
     ),
-    "zero rate": (
-        "The {} optimizer's learning rate is zero and stays there",
-        "Check lr, and that the scheduler's length and its step() calls both count steps, or both epochs.",
-    ),
 }
 
 
 def idle_optimizer(context: Context) -> Iterator[Finding]:
-    for seen, evidence in first_sighting(context, IdleOptimizer):
-        message, advice = _IDLE[seen.cause]
-        left_out = (f"Never updated: {', '.join(seen.parameters)}.",) if seen.parameters else ()
-        yield Finding(
-            "not-learning",
-            "warning" if seen.cause in ("rarely steps", "some other parameters") else "critical",
-            message.format(seen.optimizer),
-            advice,
-            seen.where,
-            (*left_out, *evidence),
-            "optimizer",
-            seen.rank,
-            seen.step,
-        )
+    uses = [(rank, use) for rank in context.ranks if (use := rank.fact(OptimizerUse))]
+    idle = [(use, why) for rank, use in uses if (why := _why_idle(rank, use, final=context.final))]
+    if not idle:
+        return
+    use, (cause, where) = idle[0]
+    message, advice = _IDLE[cause]
+    names = ", ".join(filter(None, use.orphans)) if cause == "some other parameters" else ""
+    firing = context.firing.get(("not-learning", "optimizer"))
+    onset = max(use.step - use.starved_updates, 1) if use.has_updated else 1
+    yield Finding(
+        "not-learning",
+        "warning" if cause in ("rarely steps", "some other parameters") else "critical",
+        message.format(use.optimizer),
+        advice,
+        where,
+        (
+            *([f"Never updated: {names}."] if names else []),
+            *rank_evidence(context, [one.rank for one, _ in idle]),
+        ),
+        "optimizer",
+        use.rank,
+        firing.step if firing else onset,
+    )
+
+
+def _why_idle(rank: Rank, use: OptimizerUse, *, final: bool) -> tuple[str, Frame | None] | None:
+    """The cause and its line. A script may update weights by hand, so their checksums must agree."""
+    is_unchanged = use.unchanged_backwards >= _MIN_UNCHANGED_BACKWARDS
+    if not use.has_updated:
+        has_had_its_chance = final or (rank.table(tables.EPOCHS)["batches"] > 1).sum() >= 2
+        has_waited = rank.step >= (_MIN_IDLE_STEPS if has_had_its_chance else _MIN_STEPS_WITHOUT_UPDATE)
+        return ("never steps", use.backward_at) if is_unchanged and has_waited else None
+    if use.starved_updates >= _MIN_IDLE_STEPS and is_unchanged:
+        if use.gets_gradients:
+            return "cleared", use.update_at
+        if use.reaches_weights:
+            return "other parameters", use.built_at or use.update_at
+        return "detached", use.backward_at
+    latest = use.discarded_batches[-_MIN_WASTEFUL_UPDATES:]
+    if len(latest) == _MIN_WASTEFUL_UPDATES and min(latest) >= _MIN_DISCARDED_BATCHES:
+        return "rarely steps", use.update_at
+    # Weights that are in no optimizer may be meant to stay as they are, but not in these two cases.
+    has_objectives = rank.fact(Objectives) is not None
+    if use.orphans and (use.holds_replaced_layer or (use.has_twin and has_objectives)):
+        return "some other parameters", use.built_at
+    return None
 
 
 def validation_in_train_mode(context: Context) -> Iterator[Finding]:
     for seen, evidence in first_sighting(context, ValidationInTrainMode):
+        if context.run.ranks[seen.rank].fact(Objectives):
+            continue  # GANs are often sampled in train mode
         effects = []
         if seen.normalizing_layers:
             layers = words.counted(seen.normalizing_layers, "batch-norm layer")
@@ -78,39 +132,62 @@ def validation_in_train_mode(context: Context) -> Iterator[Finding]:
 
 
 def changing_shapes(context: Context) -> Iterator[Finding]:
-    for seen, evidence in first_sighting(context, NewShapes):
-        if seen.cause == "torch.compile":
-            effect, remedy = "make torch.compile recompile", "compile with dynamic=True"
-        else:
-            effect, remedy = "make cudnn.benchmark try its algorithms again", "set cudnn.benchmark = False"
-        cost = (
-            "at nearly every step"
-            if seen.lost_share is None
-            else f"for {words.percent(seen.lost_share)} of the time"
-        )
-        lost = (
-            ()
-            if seen.lost_seconds is None
-            else (f"That has lately taken {words.duration(seen.lost_seconds)}.",)
-        )
-        yield Finding(
-            "changing-shapes",
-            "warning",
-            f"New input shapes {effect}, {cost}",
-            f"Pad or crop the batches to a few fixed sizes, or {remedy}.",
-            seen.where,
-            (
-                f"{words.counted(seen.shapes, 'shape')} so far, such as {'; '.join(seen.examples)}.",
-                *lost,
-                *evidence,
-            ),
-            rank=seen.rank,
-            step=seen.step,
-        )
+    firing = context.firing.get(("changing-shapes", ""))
+    measured = [costs for rank in context.ranks if (costs := rank.fact(ShapeCosts))]
+    costly = [costs for costs in measured if _is_costly(costs, _CLEARING_SHARE if firing else _FIRING_SHARE)]
+    if not costly:
+        # Past its limit the compiler gives up, and runs new shapes uncompiled. That is no cure.
+        if firing and any(costs.new_steps and not costs.cudnn_tunes for costs in measured):
+            yield firing
+        return
+    costs = costly[0]
+    if costs.compiled_steps >= _MIN_RECOMPILES:
+        effect = "make torch.compile recompile"
+        remedy = "compile with dynamic=True"
+    else:
+        effect = "make cudnn.benchmark try its algorithms again"
+        remedy = "set cudnn.benchmark = False"
+    lost = _lost_seconds(costs)
+    cost = (
+        "at nearly every step" if lost is None else f"for {words.percent(lost / costs.seconds)} of the time"
+    )
+    yield Finding(
+        "changing-shapes",
+        "warning",
+        f"New input shapes {effect}, {cost}",
+        f"Pad or crop the batches to a few fixed sizes, or {remedy}.",
+        costs.where,
+        (
+            f"{words.counted(costs.shapes, 'shape')} so far, such as {'; '.join(costs.examples)}.",
+            *([] if lost is None else [f"That has lately taken {words.duration(lost)}."]),
+            *rank_evidence(context, [one.rank for one in costly]),
+        ),
+        rank=costs.rank,
+        step=firing.step if firing else costs.step,
+    )
+
+
+def _is_costly(costs: ShapeCosts, share: float) -> bool:
+    lost = _lost_seconds(costs)
+    if lost is not None:
+        return lost >= share * costs.seconds > 0
+    is_mostly_new = costs.new_steps >= _MOSTLY_NEW_SHARE * costs.steps
+    return costs.cudnn_tunes and costs.steps >= _MIN_UNMEASURED_STEPS and is_mostly_new
+
+
+def _lost_seconds(costs: ShapeCosts) -> float | None:
+    """The compiler's time, or how much longer the steps with a new shape took. None if it cannot be told."""
+    if costs.compiled_steps >= _MIN_RECOMPILES:
+        return costs.compile_seconds
+    known_steps = costs.steps - costs.new_steps
+    if not costs.cudnn_tunes or costs.new_steps < _MIN_TUNED_STEPS or known_steps < _MIN_KNOWN_STEPS:
+        return None
+    usual = (costs.seconds - costs.new_seconds) / known_steps
+    return max(costs.new_seconds - costs.new_steps * usual, 0.0)
 
 
 RULES = (
     Rule("not-learning", idle_optimizer, every_seconds=1.0, clear_after_seconds=0.0),
     Rule("validation-in-train-mode", validation_in_train_mode, every_seconds=1.0, clear_after_seconds=0.0),
-    Rule("changing-shapes", changing_shapes, every_seconds=1.0),
+    Rule("changing-shapes", changing_shapes, every_seconds=1.0, clear_after_seconds=30.0),
 )

@@ -1,8 +1,13 @@
-"""Tells from a stack that it is fetching a batch, for loops whose fetches nothing times."""
+"""Tells from a stack that it is fetching a batch, for loops whose fetches nothing times.
+
+The evidence is the time that is sampled in one function of the user's, outside the model. That the function
+makes batches shows in its protocol, or is confirmed by its name.
+"""
 
 import functools
 import re
-from types import CodeType, FrameType
+from collections.abc import Iterable
+from types import CodeType
 
 from watchtrain.common import user_code
 
@@ -13,15 +18,15 @@ _FETCHING_FUNCTIONS = r"(get|next|load|read|fetch|sample|make)_?\w*batch|__getit
 _FETCHING_GENERATORS = r"\w*(batch|data|load|read|stream|sample|generator|__iter__)\w*"
 
 
-def is_fetching(top: FrameType | None) -> bool:
+def is_fetching(codes: Iterable[CodeType]) -> bool:
+    """`codes` are a stack's, the innermost first."""
     in_model = False
-    for frame in user_code.outward(top):
-        file = frame.f_code.co_filename
-        if file.endswith(_LOADER_FILE):
+    for code in codes:
+        if code.co_filename.endswith(_LOADER_FILE):
             return True
-        in_model = in_model or any(folder in file for folder in _MODEL_FOLDERS)
-        # A generator with such a name may also hold the training loop itself.
-        if not in_model and _makes_batches(frame.f_code):
+        in_model = in_model or any(folder in code.co_filename for folder in _MODEL_FOLDERS)
+        # Such a generator may also hold the training loop itself.
+        if not in_model and _makes_batches(code):
             return True
     return False
 

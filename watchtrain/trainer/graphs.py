@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-MAX_NODES = 20_000
+# A node takes about a microsecond to visit, and the largest models have some thousands.
+MAX_NODES = 10_000
 
 
 def nodes_built() -> int:
@@ -13,14 +14,14 @@ def nodes_built() -> int:
     return count
 
 
-def nodes(start: Any, most: int = MAX_NODES) -> Iterator[Any]:
+def nodes(start: Any, limit: int = MAX_NODES) -> Iterator[Any]:
     """From a `grad_fn` towards the inputs, the nearest first."""
     seen = {start}
     queue = [] if start is None else [start]
     for node in queue:
         yield node
         for earlier, _ in node.next_functions:
-            if earlier is not None and earlier not in seen and len(seen) < most:
+            if earlier is not None and earlier not in seen and len(seen) < limit:
                 seen.add(earlier)
                 queue.append(earlier)
 
@@ -30,14 +31,10 @@ def leaf_of(node: Any) -> Any:
     return node.variable if type(node).__name__ == "AccumulateGrad" else None
 
 
-def leaves(start: Any) -> Iterator[Any]:
-    return (leaf for node in nodes(start) if (leaf := leaf_of(node)) is not None)
-
-
 def is_weight(leaf: Any) -> bool:
-    return isinstance(leaf, sys.modules["torch"].nn.Parameter)
+    return issubclass(type(leaf), sys.modules["torch"].nn.Parameter)
 
 
-def is_capturing(tensor: Any) -> bool:
-    """Whether work on this tensor would become part of a CUDA graph."""
-    return bool(tensor.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing())
+def weights_in(start: Any) -> Iterator[Any]:
+    """The parameters that a backward pass from this node reaches."""
+    return filter(is_weight, map(leaf_of, nodes(start)))

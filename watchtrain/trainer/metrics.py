@@ -3,12 +3,12 @@
 import functools
 import itertools
 import numbers
-import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from watchtrain.records import tables
+from watchtrain.trainer import tensors
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.outbox import Outbox, RowFormat
@@ -103,13 +103,15 @@ class Metrics:
     def _read_later(self, values: dict[str, Any], deliver: Deliver) -> None:
         for name, value in values.items():
             try:
-                self._devices.read_later(value, functools.partial(deliver, name))
+                with tensors.without_overrides():
+                    self._devices.read_later(value, functools.partial(deliver, name))
             except Exception as error:
                 _refuse(name, error)
 
     def _sorted(self, values: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
         """The values that can be read at once, and those that lie on an accelerator."""
-        ready, later = {}, {}
+        ready = {}
+        later = {}
         for name, value in values.items():
             if value is None or (name not in self._names and not self._admit(name)):
                 continue
@@ -127,15 +129,22 @@ class Metrics:
     def _to_float(self, value: Any) -> float | None:
         if isinstance(value, (int, float)):
             return float(value)
-        torch = sys.modules.get("torch")
-        is_tensor = torch is not None and isinstance(value, torch.Tensor)
-        count = value.numel() if is_tensor else getattr(value, "size", 1)
-        if count != 1 and isinstance(count, int):
-            raise ValueError(f"it has {count:,} elements, not one")
-        if not (is_tensor and value.is_cpu) and self._devices.holds(value):
-            return None
-        if hasattr(value, "item") or hasattr(value, "numpy"):
-            value = (value if hasattr(value, "item") else value.numpy()).item()
+        if tensors.is_tensor(value):
+            with tensors.without_overrides():
+                _check_count(value.numel())
+                if not value.is_cpu:
+                    return None
+                if (value := tensors.plain(value)) is None:
+                    raise ValueError("it is a shard or a fake tensor, with no value of its own")
+                value = tensors.number_in(value)
+            if type(value) is float:
+                return value
+        else:
+            _check_count(getattr(value, "size", 1))
+            if self._devices.holds(value):
+                return None
+            if hasattr(value, "item") or hasattr(value, "numpy"):
+                value = (value if hasattr(value, "item") else value.numpy()).item()
         if isinstance(value, complex):
             if value.imag:
                 raise ValueError("it has an imaginary part")
@@ -160,6 +169,11 @@ class Metrics:
         return True
 
 
+def _check_count(count: Any) -> None:
+    if count != 1 and isinstance(count, int):
+        raise ValueError(f"it has {count:,} elements, not one")
+
+
 def _refuse(name: str, error: Exception) -> None:
     reason = str(error).partition("\n")[0]
     warn_once(f"metric {name}", f"a value of the metric {name!r} is left out: {reason}")
@@ -169,8 +183,10 @@ class Average:
     """The means over one validation pass. Values that arrive after its end bring them up to date."""
 
     def __init__(self, metrics: Metrics, prefix: str, time: float, step: int) -> None:
-        self.prefix, self.time = prefix, time
-        self._metrics, self._step = metrics, step
+        self.prefix = prefix
+        self.time = time
+        self._metrics = metrics
+        self._step = step
         self._sums: dict[str, tuple[float, int]] = {}
         self._open = True
 

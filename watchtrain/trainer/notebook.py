@@ -13,6 +13,7 @@ from watchtrain.common import user_code
 from watchtrain.records.lifecycle import AtPrompt
 from watchtrain.trainer.client import CollectorClient
 from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.events import Listener
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.typed_code import TypedCode
@@ -22,7 +23,7 @@ _COLLECTOR_WAIT_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 
 
-class Cells:
+class Cells(Listener):
     """Does nothing outside IPython."""
 
     def __init__(
@@ -40,14 +41,13 @@ class Cells:
         self._is_at_prompt = False
         if shell := user_code.ipython_shell():
             shell.events.register("post_run_cell", self._after_cell)
-            recorder.chores.append(self._notice_steps)
 
     def unmute(self) -> None:
         if self._is_at_prompt:
             self._is_at_prompt = False
             self._recorder.outbox.post(self._client.options)
 
-    def _notice_steps(self, _: float) -> None:
+    def on_tick(self, now: float) -> None:
         if self._is_at_prompt and self._recorder.step_time != self._step_time:
             self.unmute()
             self._recorder.outbox.post(AtPrompt(self._recorder.outbox.rank, None))

@@ -4,15 +4,12 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 
+from watchtrain.common.run_environment import is_set
 from watchtrain.records.findings import KINDS
 from watchtrain.records.wire import Options
 from watchtrain.trainer.faults import warn_once
 
 Names = str | Iterable[str] | None
-
-
-def is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def gather_options(

@@ -24,19 +24,27 @@ _custom_names: set[str] = set()
 
 
 class Phase:
+    """A stretch of time outside the steps. Only the recorder changes it."""
+
     __slots__ = ("batch_unused", "by_hand", "entered", "name", "of_pass", "seconds", "thread", "wait_before")
 
     def __init__(self, name: str, *, of_pass: bool = False) -> None:
         self.name = name
-        self.thread = 0  # the one that is in it
         self.of_pass = of_pass  # opened by iterating, so nothing may come to close it
+        self.thread = 0  # the one that is in it
         self.by_hand = False  # its batches come from `next()`: it ends at the next `step` or `log`
-        self.batch_unused = False  # no `step` since its latest batch
-        self.seconds = self.entered = self.wait_before = 0.0
+        self.batch_unused = False  # no `step` has followed its latest batch
+        self.entered = 0.0
+        self.seconds = 0.0
+        self.wait_before = 0.0  # how long the interrupted step had waited for batches
 
 
 def phase_name(given: object) -> str:
-    name = str(given)[:_MAX_NAME_LENGTH]
+    try:
+        name = str(given)[:_MAX_NAME_LENGTH]
+    except Exception:
+        warn_once("phase name", "a phase is recorded as 'other': its name cannot be turned into text")
+        return "other"
     if name.lower() in _SPELLINGS:
         return _SPELLINGS[name.lower()]
     if name not in _custom_names and len(_custom_names) >= _MAX_NAMES:

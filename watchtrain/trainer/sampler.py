@@ -1,27 +1,34 @@
-"""Samples one thread's stack from another, and adds the time up by the user's line."""
+"""Samples one thread's stack from another, and adds the time up by the user's line.
 
-import gc
-import operator
+The sampler needs the GIL. It gets it when a call releases it, or after Python's switch interval of 5 ms. So
+a stretch of Python code shorter than that is counted against the call that follows it.
+"""
+
+import enum
 import os
 import sys
 import threading
 import time
 from collections import deque
-from types import CodeType, FrameType
+from types import CodeType
 
-from watchtrain.common import user_code
+from watchtrain.common import procfs, user_code
 from watchtrain.records.stacks import Frame, Site
 from watchtrain.records.wire import Samples
 from watchtrain.trainer.fetch_frames import is_fetching
+from watchtrain.trainer.thread_stacks import Entry, stack_of
 
+# Each waking finds the caches cold and costs far more than the sample itself, so there are few.
+_SAMPLE_SECONDS = 0.1
+_GOLDEN_RATIO = 0.6180339887
 _VARIETY_SAMPLES = 50
 # Going from layer to layer of a model is work, though it takes few lines.
-_LAYERS, _LAYER_VARIETY = "/torch/nn/", 3
+_LAYERS = "/torch/nn/"
+_LAYER_VARIETY = 3
 _COMPILING_SAMPLES = 20
+# After so many samples at one line, the kernel is asked whether the thread waits for an answer.
+_STILL_SAMPLES = 5
 _MAX_CODES = 20_000
-_PROMPT_SWITCH_SECONDS = 1e-4
-_FAIR_WINDOW_SECONDS = 0.01
-_SQUARE_ROOT_OF_TWO = 2**0.5
 _COMPILERS = (
     "torch/_dynamo/convert_frame.py",
     "torch/_inductor/compile_fx.py",
@@ -33,147 +40,153 @@ _COMPILERS = (
 )
 _DEBUGGERS = ("/bdb.py", "/pydevd.py")
 _DECORATORS = frozenset(("wrapper", "wrapped", "inner", "decorate_context", "fn", "compile_wrapper"))
+# Linux's numbers for `read`, and for the `select` calls in which readline waits.
+_SYSTEM_CALLS = {"x86_64": (0, (23, 270)), "aarch64": (63, (72,)), "ppc64le": (3, (142, 280))}
 
-_OWN, _LIBRARY, _CALL, _COMPILER, _DEBUGGER, _OURS = range(6)
+
+class _Role(enum.Enum):
+    OWN = enum.auto()
+    CALL = enum.auto()  # a library's public function, by which time below the user's line is named
+    LIBRARY = enum.auto()
+    COMPILER = enum.auto()
+    DEBUGGER = enum.auto()
+    OURS = enum.auto()
+
+
+def seconds_to_next_sample(count: int) -> float:
+    """Uneven intervals cannot fall into step with the loop. `random` would move the script's seed."""
+    return _SAMPLE_SECONDS * (0.8 + 0.4 * (count * _GOLDEN_RATIO % 1))
 
 
 class Sampler:
     def __init__(self, *, worker: bool) -> None:
         self._worker = worker
-        self._roles: dict[CodeType, int] = {}
+        self._roles: dict[CodeType, _Role] = {}
         self._seconds: dict[Site, float] = {}
         self._recent: deque[tuple[Frame, CodeType]] = deque(maxlen=_VARIETY_SAMPLES)
         self._sampled = time.monotonic()
         self._since_compiling = _COMPILING_SAMPLES
+        self._still_samples = 0
         self._paused = False
 
     def sample(self, thread: int, phase: str, fetching: bool | None) -> float:
-        """Returns for how long the thread has been at a prompt or in a debugger since the last sample.
+        """Returns for how long the thread has waited for a person since the last sample.
 
         Where `fetching` is not known, the stack tells.
         """
         now = time.monotonic()
-        seconds, self._sampled = now - self._sampled, now
-        self._since_compiling += 1
-        leaf = own = call = None
-        debugged = False
-        for frame in user_code.outward(top_frame(thread)):
-            role = self._roles.get(frame.f_code)
-            if role is None:
-                role = self._learn(frame)
-            if leaf is None and role != _OURS:
-                leaf = frame
-            if role == _OWN:
-                own = frame
-                break
-            if role == _CALL:
-                call = frame
-            elif role == _COMPILER:
-                self._since_compiling = 0
-            elif role == _DEBUGGER:
-                debugged = True
-        self._paused = debugged or (own is None and _is_interactive())
+        seconds = now - self._sampled
+        self._sampled = now
+        stack = _stack_or_main(thread)
+        leaf, own, call, is_debugged = self._read(stack)
+        self._paused = is_debugged or (own is None and _is_interactive())
         if leaf is None or self._paused:
             return seconds if self._paused else 0.0
-        where = user_code.record_of(own or leaf)
-        self._recent.append((where, leaf.f_code))
-        if not self._worker or own or _is_loading(leaf):
-            fetching = is_fetching(leaf) if fetching is None else fetching
-            site = Site(where, _call_name(call if own else leaf), phase, fetching, self._worker)
+        place = _frame_of(own or leaf), leaf[0]
+        self._still_samples = self._still_samples + 1 if self._recent and self._recent[-1] == place else 0
+        self._recent.append(place)
+        if self._worker and not (own or _is_loading(stack)):
+            return 0.0
+        if fetching is None:
+            fetching = is_fetching(code for code, _, _ in stack)
+        if self._still_samples >= _STILL_SAMPLES and not (fetching or self._worker):
+            self._paused = _waits_for_answer(_native_id(thread))
+        if not self._paused:
+            site = Site(place[0], _call_name(call if own else leaf), phase, fetching, self._worker)
             self._seconds[site] = self._seconds.get(site, 0.0) + seconds
-        return 0.0
+        return seconds if self._paused else 0.0
 
     def report(self, thread: int) -> Samples:
         """What was seen since the last report, and the stack as it is now."""
-        seconds, self._seconds = self._seconds, {}
-        stack: list[Frame] = [user_code.record_of(frame) for frame in user_code.outward(top_frame(thread))]
-        native = next((known.native_id for known in threading.enumerate() if known.ident == thread), None)
+        seconds = self._seconds
+        self._seconds = {}
         return Samples(
             tuple(seconds.items()),
-            user_code.shortened(stack[::-1]),
+            user_code.shortened([_frame_of(entry) for entry in reversed(_stack_or_main(thread))]),
             sum(_LAYER_VARIETY if _LAYERS in code.co_filename else 1 for _, code in set(self._recent)),
             self._since_compiling < _COMPILING_SAMPLES,
             self._paused,
-            native or 0,
+            _native_id(thread),
         )
 
-    def _learn(self, frame: FrameType) -> int:
-        code = frame.f_code
-        file, name = code.co_filename, code.co_name
+    def _read(self, stack: list[Entry]) -> tuple[Entry | None, Entry | None, Entry | None, bool]:
+        """The innermost frame, the user's innermost, the call below that, and whether a debugger holds it."""
+        self._since_compiling += 1
+        leaf = None
+        call = None
+        is_debugged = False
+        for entry in stack:
+            role = self._roles.get(entry[0]) or self._learn(entry)
+            if leaf is None and role is not _Role.OURS:
+                leaf = entry
+            if role is _Role.OWN:
+                return leaf, entry, call, is_debugged
+            if role is _Role.CALL:
+                call = entry
+            elif role is _Role.COMPILER:
+                self._since_compiling = 0
+            elif role is _Role.DEBUGGER:
+                is_debugged = True
+        return leaf, None, call, is_debugged
+
+    def _learn(self, entry: Entry) -> _Role:
+        code, _, module = entry
+        file = code.co_filename
+        name = code.co_name
         if user_code.is_watchtrain(file):
-            role = _OURS
-        elif user_code.is_own(file) and (file != "<string>" or frame.f_globals.get("__name__") == "__main__"):
-            role = _OWN
+            role = _Role.OURS
+        elif user_code.is_own(file) and (file != "<string>" or module.get("__name__") == "__main__"):
+            role = _Role.OWN
         elif file.endswith(_COMPILERS) and name != "<module>":
-            role = _COMPILER
+            role = _Role.COMPILER
         elif file.endswith(_DEBUGGERS):
-            role = _DEBUGGER
+            role = _Role.DEBUGGER
         else:
-            private = name.startswith(("_", "<")) and name not in ("__call__", "__getitem__", "__init__")
-            role = _LIBRARY if private or name in _DECORATORS else _CALL
+            is_private = name.startswith(("_", "<")) and name not in ("__call__", "__getitem__", "__init__")
+            role = _Role.LIBRARY if is_private or name in _DECORATORS else _Role.CALL
         if len(self._roles) >= _MAX_CODES:
             self._roles.clear()
         self._roles[code] = role
         return role
 
 
-def wait_for_a_fair_moment(count: int) -> None:
-    """Sleep for a few milliseconds, a different time for each count, and get the GIL back at once.
-
-    A thread usually waits 5 ms for the GIL, or until a call releases it. A sample taken then would blame
-    that call for the Python code before it. So the switch interval is short for this one brief sleep.
-    """
-    usual = sys.getswitchinterval()
-    if usual > _PROMPT_SWITCH_SECONDS * 1.5:
-        _switch_intervals.append(usual)
-        sys.setswitchinterval(_PROMPT_SWITCH_SECONDS)
-    try:
-        time.sleep(_FAIR_WINDOW_SECONDS * (count * _SQUARE_ROOT_OF_TWO % 1))
-    finally:
-        _restore_switch_interval()
+def _stack_or_main(thread: int) -> list[Entry]:
+    """The thread that made the steps may have ended."""
+    return stack_of(thread) or stack_of(threading.main_thread().ident or 0)
 
 
-def _restore_switch_interval() -> None:
-    while _switch_intervals:
-        usual = _switch_intervals.pop()
-        if sys.getswitchinterval() < _PROMPT_SWITCH_SECONDS * 1.5:  # else the script has set its own
-            sys.setswitchinterval(usual + 1e-7)  # it is cut to whole microseconds
+def _frame_of(entry: Entry) -> Frame:
+    code, line, _ = entry
+    return user_code.frame_at(code.co_filename, line or 0, code.co_name)
 
 
-_switch_intervals: list[float] = []
-os.register_at_fork(after_in_child=_restore_switch_interval)
+def _native_id(thread: int) -> int:
+    return next((known.native_id or 0 for known in threading.enumerate() if known.ident == thread), 0)
 
 
-def top_frame(thread: int) -> FrameType | None:
-    # Before 3.12 a collection can start inside this call, with the interpreter's list of threads
-    # locked, and deadlock the process (CPython issue 106883).
-    if sys.version_info < (3, 12) and gc.isenabled():
-        # In one instruction, so that the script can neither see the collector off nor fork with it off.
-        calls = map(operator.methodcaller("__call__"), (gc.disable, sys._current_frames, gc.enable))
-        try:
-            _, tops, _ = calls
-        except BaseException:
-            gc.enable()
-            raise
-    else:
-        tops = sys._current_frames()
-    # This function's own frame is in there: left in a cycle, it would keep the others' variables alive.
-    top: FrameType | None = tops.get(thread) or tops.get(threading.main_thread().ident or 0)
-    tops.clear()
-    return top
+def _waits_for_answer(native_id: int) -> bool:
+    """As in `input()`: it is blocked reading standard input or a terminal."""
+    read, selects = _SYSTEM_CALLS.get(os.uname().machine, (-1, ()))
+    number, _, arguments = procfs.read(f"/proc/self/task/{native_id}/syscall").partition(b" ")
+    if not number.isdigit():
+        return False
+    first = int(arguments.split()[0], 16)
+    # The first argument of `select` is the highest descriptor plus one.
+    return first == 1 if int(number) in selects else int(number) == read and (not first or os.isatty(first))
 
 
 def _is_interactive() -> bool:
     return hasattr(sys, "ps1") or "ipykernel" in sys.modules
 
 
-def _is_loading(leaf: FrameType) -> bool:
+def _is_loading(stack: list[Entry]) -> bool:
     """A loader worker whose dataset is a library's has none of the user's lines to show."""
-    return any(frame.f_code.co_filename.endswith("data/_utils/fetch.py") for frame in user_code.outward(leaf))
+    return any(code.co_filename.endswith("data/_utils/fetch.py") for code, _, _ in stack)
 
 
-def _call_name(frame: FrameType | None) -> str:
-    if frame is None:
+def _call_name(entry: Entry | None) -> str:
+    if entry is None:
         return ""
-    name: str = getattr(frame.f_code, "co_qualname", frame.f_code.co_name).rpartition("<locals>.")[2]
-    return name if "." in name else f"{str(frame.f_globals.get('__name__', '')).partition('.')[0]}.{name}"
+    code, _, module = entry
+    name: str = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    return name if "." in name else f"{str(module.get('__name__', '')).partition('.')[0]}.{name}"

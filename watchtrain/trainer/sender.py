@@ -8,20 +8,11 @@ from watchtrain.records.wire import Leaving
 from watchtrain.trainer.client import CollectorClient
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.sampler import Sampler, wait_for_a_fair_moment
+from watchtrain.trainer.sampler import Sampler, seconds_to_next_sample
 from watchtrain.trainer.threads import forget_dummy_thread, start_thread
 
-# With the wait for a fair moment, ten a second. Each waking finds the caches cold, and costs far more
-# than the work it does, so samples and sends share them.
-SAMPLE_SECONDS = 0.095
 _REPORT_SECONDS = 1.0
 _HANG_UP_SECONDS = 0.15
-_GOLDEN_RATIO = 0.6180339887
-
-
-def jittered(seconds: float, count: int) -> float:
-    """Uneven intervals cannot fall into step with the loop. `random` would move the script's seed."""
-    return seconds * (0.8 + 0.4 * (count * _GOLDEN_RATIO % 1))
 
 
 class Sender:
@@ -59,15 +50,12 @@ class Sender:
         recorder = self._recorder
         count = 0
         report_due = time.monotonic() + _REPORT_SECONDS / 2
-        while not self._stop.acquire(timeout=jittered(SAMPLE_SECONDS, count)):
+        while not self._stop.acquire(timeout=seconds_to_next_sample(count)):
             count += 1
             try:
-                wait_for_a_fair_moment(count)
-                if not self._stop.locked():
-                    break  # the script now waits for this thread, which is no line of its own
                 fetching = recorder.fetching or (False if recorder.times_fetches else None)
                 if paused := self._sampler.sample(recorder.thread, recorder.phase, fetching):
-                    recorder.paused_seconds += paused
+                    recorder.note_pause(paused)
                 if time.monotonic() > report_due:
                     report_due = time.monotonic() + _REPORT_SECONDS
                     self._report()

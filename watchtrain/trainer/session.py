@@ -6,22 +6,21 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from watchtrain.common import paths
 from watchtrain.common.launch_info import detect_launch, script_name
 from watchtrain.common.status_page import StatusPage
 from watchtrain.records import tables
-from watchtrain.records.lifecycle import Plan, Threads
+from watchtrain.records.lifecycle import Plan
 from watchtrain.records.wire import Leaving, Options
-from watchtrain.trainer import client, exit_status, workers
+from watchtrain.trainer import client, exit_status
 from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.events import Events
 from watchtrain.trainer.faults import warn_of_fault, warn_once
-from watchtrain.trainer.garbage import GarbageTimer
-from watchtrain.trainer.leaks.schedule import LeakSearch
-from watchtrain.trainer.leaks.validation_graphs import ValidationGraphCheck
+from watchtrain.trainer.lineage import Address
 from watchtrain.trainer.notebook import Cells
+from watchtrain.trainer.observers import Observers
 from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.process_info import introduce
 from watchtrain.trainer.recorder import Recorder
@@ -33,7 +32,6 @@ from watchtrain.trainer.typed_code import TypedCode
 _DEVICE_WAIT_SECONDS = 0.4
 _COLLECTOR_WAIT_SECONDS = 1.2
 _MIN_STATUS_WAIT_SECONDS = 0.1
-_THREADS_SECONDS = 2.0
 _HANDLING_POLL_SECONDS = 0.25
 
 _sessions: list["Session"] = []  # the current one last; those before it may still be sending
@@ -45,13 +43,8 @@ def current() -> "Session | None":
 
 class Session:
     def __init__(self, name: str | None, total_steps: Any, options: Options) -> None:
-        workers.stop_sampling()
         self.name = script_name() if name is None else str(name)[:200]
         self.total_steps: int | None = None
-        self.on_end: list[Callable[[], None]] = []  # called first when the run ends, or is left in a fork
-        self.hooks: Any = None  # a `hooks.attachment.Attachment`, if the loop is followed by itself
-        self.was_cut_short = False  # by an exception
-        self.has_watch = False  # the script has called `start` for it
         launch = detect_launch(self.name)
         self.outbox = Outbox(launch.rank)
         self.outbox.post(introduce(launch, self.outbox.now()))
@@ -60,26 +53,20 @@ class Session:
         self._client = client.CollectorClient(
             self.outbox, launch, paths.runs_folder(), self._status_page.descriptor
         )
-        self.recorder = Recorder(self.outbox, self._status_page)
+        events = Events()
+        self.recorder = Recorder(self.outbox, self._status_page, events)
         self.configure(options)
         self._client.connect()
         self.sender = Sender(self.recorder, self._client)
 
-        self._ending, self._ended = threading.RLock(), False
+        self._ending = threading.RLock()
+        self._ended = False
         self._earlier_error = _last_uncaught()
-        self._threads_due = 0.0
-        self.invitation = workers.Invitation(self._client.path, launch.rank)
-        self.invitation.extend()
-        garbage = GarbageTimer(self.outbox)
+        self.observers = Observers(self.recorder, events, Address(launch.rank, self._client.path))
         code = TypedCode(self.outbox.post)
         self._cells = Cells(self.recorder, self._client, code, self.end)
-        self.sender.chores += [garbage.tally, self.invitation.extend, code.send]
-        self.recorder.chores.append(self._note_threads)
-        self.leaks = LeakSearch(self.recorder)
-        self.recorder.chores.append(self.leaks.chore)
-        self.validation_graphs = ValidationGraphCheck(self.recorder)
-        self.recorder.evaluated = self.validation_graphs.evaluated
-        self.on_end += [garbage.close, self.invitation.withdraw]
+        events.subscribe(self._cells)
+        self.sender.chores += [self.observers.each_second, code.send]
         _register(self)
 
     def plan(self, name: str | None = None, total_steps: Any = None) -> None:
@@ -100,7 +87,8 @@ class Session:
 
     def finish(self) -> None:
         """In an `except` or `finally` block, whether the exception ends the script is known only later."""
-        error, thread = sys.exc_info()[1], threading.get_ident()
+        error = sys.exc_info()[1]
+        thread = threading.get_ident()
         if error is None or not self.recorder.active:
             if error is None:
                 self.end()
@@ -112,9 +100,8 @@ class Session:
             time.sleep(_HANDLING_POLL_SECONDS)
             self.end(self._uncaught())
 
-        self.was_cut_short = error is not None
         try:
-            self._undo()
+            self.observers.close(was_cut_short=True)
             self.recorder.close(_DEVICE_WAIT_SECONDS)
             self._status_page.set_phase(tables.PAUSED, self.outbox.now())
             start_thread(end_once_handled)
@@ -138,7 +125,7 @@ class Session:
 
     def _say_last_words(self, error: BaseException | None, *, exiting: bool, wait: bool) -> None:
         try:
-            self._undo()
+            self.observers.close(was_cut_short=error is not None)
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
             if wait:  # else a new run has begun, and its cell is no place for this one's verdict
                 self._cells.unmute()
@@ -158,24 +145,12 @@ class Session:
 
     def _leave_to_parent(self) -> None:
         """In a forked child, which must not speak for the run or keep its socket open."""
-        self._ending, self._ended = threading.RLock(), True
+        self._ending = threading.RLock()
+        self._ended = True
         self.recorder.abandon()
         self._client.close()
         self.outbox.ring.close()
-        self.on_end = [undo for undo in self.on_end if undo != self.invitation.withdraw]
-        self._undo()
-
-    def _undo(self) -> None:
-        while self.on_end:
-            try:
-                self.on_end.pop()()
-            except Exception as error:
-                warn_of_fault(error)
-
-    def _note_threads(self, now: float) -> None:
-        if now > self._threads_due and hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
-            self._threads_due = now + _THREADS_SECONDS
-            self.outbox.post(Threads(self.outbox.rank, torch.get_num_threads()))  # type: ignore[union-attr]
+        self.observers.leave_to_parent()
 
 
 def _last_uncaught() -> BaseException | None:
@@ -218,11 +193,8 @@ def _after_fork_in_child() -> None:
     client.connecting.release()
     for session in _sessions:
         session._leave_to_parent()
-    _inherited.extend(_sessions)
     _sessions.clear()
 
-
-_inherited: list[Session] = []  # keeps a parent's invitation alive until multiprocessing acts on it
 
 os.register_at_fork(
     before=client.connecting.acquire,

@@ -1,11 +1,10 @@
 """The public API. Nothing here raises into training or makes it wait."""
 
 import contextlib
-import gc
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from watchtrain.trainer import starting
 from watchtrain.trainer.faults import warn_of_fault, warn_once
 
 if TYPE_CHECKING:
@@ -19,20 +18,19 @@ class Watch:
 
     def __init__(self, session: "Session | None" = None) -> None:
         self._session = session
-        self._recorder = session.recorder if session else None
         if session:
-            session.has_watch = True
+            session.observers.hand_to_script()
 
     def step(self, /, loss: Any = None, *, step: int | None = None, **metrics: Any) -> None:
         """End one training step. In the validation phase, add to the pass's averages instead."""
         session = self._session
         if session is not None:
             try:
-                if session.hooks is not None:
-                    loss = session.hooks.script_steps(loss, metrics)
+                if (hooks := session.observers.hooks) is not None:
+                    loss = hooks.loop.script_steps(loss, metrics)
                 session.recorder.step(loss, step, metrics)
             except Exception as error:
-                warn_of_fault(error)
+                warn_of_fault(error, "some steps")
 
     def log(self, values: Mapping[str, Any] | None = None, /, **metrics: Any) -> None:
         """Attach values to the latest step."""
@@ -42,45 +40,36 @@ class Watch:
             if values is not None and not isinstance(values, Mapping):
                 warn_once("log", f"log() takes a dict or keywords, not a {type(values).__name__}")
                 values = None
-            values = {**values, **metrics} if values and metrics else values or metrics
-            hooks = self._session.hooks
-            (hooks.updates.script_logs if hooks else self._session.recorder.log)(values)
-            self._session.validation_graphs.logged(values)
+            self._session.observers.log({**values, **metrics} if values and metrics else values or metrics)
         except Exception as error:
-            warn_of_fault(error)
+            warn_of_fault(error, "some logged values")
 
     def wrap(self, source: _Source, phase: str | None = None) -> _Source:
         """Time the waits for an iterable's items. With `phase`, the whole pass is in that phase."""
-        if self._session is None:
-            return source
-        from watchtrain.trainer import phases, wrapping
-
-        self._session.invitation.extend()
-        name = None if phase is None else phases.phase_name(phase)
-        return wrapping.wrap(source, self._session.recorder, name)  # type: ignore[return-value]
+        if self._session is not None:
+            try:
+                return self._session.observers.wrap(source, phase)  # type: ignore[no-any-return]
+            except Exception as error:
+                warn_of_fault(error, "the waits for batches")
+        return source
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Keep a stretch of time, such as `"validation"` or `"checkpoint"`, out of the steps' time."""
+        session = self._session
         phase = None
-        if self._recorder:
-            from watchtrain.trainer.phases import Phase, phase_name
-
-            try:
-                phase = Phase(phase_name(name))
-                if self._session and self._session.hooks:
-                    self._session.hooks.loop.script_enters(phase)
-                self._recorder.enter(phase)
-            except Exception as error:
-                warn_of_fault(error)
+        try:
+            phase = session.observers.enter(name) if session else None
+        except Exception as error:
+            warn_of_fault(error, "some phases")
         try:
             yield
         finally:
-            if self._recorder and phase:
+            if session and phase:
                 try:
-                    self._recorder.leave(phase)
+                    session.recorder.leave(phase)
                 except Exception as error:
-                    warn_of_fault(error)
+                    warn_of_fault(error, "some phases")
 
     def finish(self) -> None:
         """End the run. From a `finally` block, it records the exception if that ends the script."""
@@ -120,54 +109,4 @@ def start(
     always so, and the first call takes over the run that may already have begun.
     """
     options = quiet, mute, thresholds, on_finding, notify, stop_on
-    return Watch(begin(name, total_steps, options, auto=auto, by_script=True))
-
-
-def begin(
-    name: str | None = None,
-    total_steps: int | None = None,
-    options: tuple[Any, ...] = (),
-    *,
-    auto: bool,
-    by_script: bool = False,
-) -> "Session | None":
-    """Returns None where training goes on unwatched."""
-    # Our imports would bring on a full collection, which takes a tenth of a second once torch is loaded.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        from watchtrain.trainer.options import gather_options, is_set
-
-        if is_set("WATCHTRAIN_DISABLE"):
-            return None
-        if sys.platform not in ("linux", "darwin"):
-            raise OSError("watchtrain needs Linux or macOS")
-        from watchtrain.trainer import session, workers
-
-        if workers.is_helper_process():
-            return None
-        standby = sys.modules.get("watchtrain.trainer.hooks.standby")
-        launched = standby is not None and standby.is_launched()
-        with standby.starting if standby else contextlib.nullcontext():
-            if standby and launched:
-                name, total_steps = standby.plan(name, total_steps)
-                standby.stand_down()
-            earlier = session.current()
-            if earlier and by_script and not earlier.has_watch:
-                earlier.plan(name, total_steps)
-                earlier.configure(gather_options(*options))
-                return earlier
-            if earlier:
-                earlier.end(wait=False)
-            started = session.Session(name, total_steps, gather_options(*options))
-            if auto or launched:
-                from watchtrain.trainer.hooks.attachment import Attachment
-
-                started.hooks = Attachment(started)
-            return started
-    except Exception as error:
-        warn_once("unwatched", f"cannot start ({error}); training goes on unwatched")
-        return None
-    finally:
-        if was_collecting:
-            gc.enable()
+    return Watch(starting.begin(name, total_steps, options, auto=auto, by_script=True))

@@ -1,109 +1,230 @@
-"""What `Watch.wrap` returns: the iterable as it was, with its fetches timed."""
+"""What `Watch.wrap` returns: the iterable as it was, with its fetches timed.
 
+With watchtrain disabled the script gets the iterable itself, and it must behave the same either way. So a
+proxy has exactly the special methods that its source's type has, and calls none that the script did not.
+"""
+
+import functools
 import opcode
+import operator
 import sys
-from collections.abc import Iterable, Iterator, Sized
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import Any
 
-from watchtrain.trainer.loaders import describe_loader
-from watchtrain.trainer.passes import Pass
-from watchtrain.trainer.recorder import Recorder
+from watchtrain.records.lifecycle import PassLength
+from watchtrain.records.observations import Loader
+from watchtrain.trainer import loaders, objects
+from watchtrain.trainer.faults import warn_of_fault
+from watchtrain.trainer.passes import Pass, PassHistory
 
-Item = TypeVar("Item")
 _LOOP_OPCODES = {opcode.opmap.get(name) for name in ("FOR_ITER", "SEND", "YIELD_FROM")}
+_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_FORWARDED = (
+    *("bool", "getitem", "setitem", "delitem", "contains", "reversed", "length_hint", "call"),
+    *("exit", "aiter", "anext", "aenter", "aexit", "await", "fspath", "neg", "abs", "invert"),
+    *("repr", "str", "format", "dir", "hash", "eq", "ne", "lt", "le", "gt", "ge"),
+    *(f"{prefix}{name}" for name in _OPERATORS for prefix in ("", "r", "i")),
+)
+
+
+def wrap(source: Any, history: PassHistory, phase: str | None) -> Any:
+    special = _special_methods(source)
+    if special.isdisjoint(("__iter__", "__getitem__", "__next__")):
+        return source
+    return _proxy(source, _Source(history, phase), special)
+
+
+class _Source:
+    """What is known of one wrapped iterable, over all its passes."""
+
+    def __init__(self, history: PassHistory, phase: str | None) -> None:
+        self._history = history
+        self._phase = phase
+        self._recorder = history.recorder
+        self._by_hand: Pass | None = None
+        self._loader: Loader | None = None
+        self._length: loaders.LoaderLength | None = None
+        self._subject = ""  # the phase of the latest pass; none for a built-in, which caches nothing
+        self._batches: int | None = None
+
+    def new_pass(self) -> Pass:
+        return Pass(self._history, self._phase)
+
+    def pass_by_hand(self) -> Pass:
+        """For `next()` on the iterable itself."""
+        self._by_hand = self._by_hand or self.new_pass()
+        return self._by_hand
+
+    def note_opened(self, source: Any) -> None:
+        if objects.module_name(type(source)) != "builtins":
+            self._subject = self._phase or self._recorder.phase
+        if (loader := loaders.loader_in(source)) is not None:
+            self._loader = loaders.settings_of(loader, self._recorder.outbox.rank, self._subject)
+            self._length = loaders.LoaderLength(loader)
+        self.note_length(self._batches)
+
+    def note_first_batch(self, iterator: Any) -> None:
+        if self._length and (batches := self._length.batches(iterator)):
+            self.note_length(batches)
+
+    def note_length(self, batches: int | None) -> None:
+        self._batches = batches
+        outbox = self._recorder.outbox
+        if self._loader:
+            outbox.post(self._loader._replace(batches=batches))
+        elif self._subject and batches is not None:
+            outbox.post(PassLength(outbox.rank, self._subject, batches))
 
 
 class _Proxy:
-    """A script must do the same whether or not it is watched, and unwatched it gets the source itself."""
+    """Subclasses add the special methods. Its own attributes have names that no source has."""
 
-    _source: Any = None
+    __slots__ = ("__weakref__", "_watchtrain_known", "_watchtrain_pass", "_watchtrain_source")
+    _watchtrain_source: Any
+    _watchtrain_known: _Source
+    _watchtrain_pass: Pass | None  # set if this is the iterator of one pass
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self._source, name)
+        return getattr(self._watchtrain_source, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._source, name, value)
+        setattr(self._watchtrain_source, name, value)
 
-    def __enter__(self) -> Any:
-        entered = self._source.__enter__()
-        return self if entered is self._source else entered
+    def __delattr__(self, name: str) -> None:
+        delattr(self._watchtrain_source, name)
 
-    def __exit__(self, *error: object) -> Any:
-        return self._source.__exit__(*error)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this, so `accelerator.prepare` still sees a DataLoader."""
+        return self._watchtrain_source.__class__  # type: ignore[no-any-return]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles and copies are the bare source."""
-        return next, (iter([self._source]),)
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Pickles and deep copies are of the bare source."""
+        return operator.getitem, ([self._watchtrain_source], 0)
 
-
-class _WithLength(_Proxy):
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def __bool__(self) -> bool:
-        return bool(self._source)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._source[key]
-
-    def __contains__(self, item: object) -> bool:
-        return item in self._source
-
-
-class _Batches(_Proxy, Generic[Item]):
-    """Not a generator, which could not go on after its source raised, as a DataLoader can."""
-
-    _pass: Pass
-
-    def __init__(self, source: Iterator[Item], current: Pass) -> None:
-        vars(self).update(_source=source, _pass=current)
-
-    def __iter__(self) -> Iterator[Item]:
-        return self
-
-    def __next__(self) -> Item:
-        if phase := self._pass.phase:
-            caller = sys._getframe().f_back
-            phase.by_hand = not caller or caller.f_code.co_code[caller.f_lasti] not in _LOOP_OPCODES
-        batch: Item = self._pass.fetch(next, self._source)
-        return batch
+    def __copy__(self) -> Any:
+        return sys.modules["copy"].copy(self._watchtrain_source)
 
     def __del__(self) -> None:
-        self._pass.close()
+        if self._watchtrain_pass:
+            _guarded(self._watchtrain_pass.close)
 
 
-class _SizedBatches(_WithLength, _Batches[Item]):
-    pass
+def _iter(self: _Proxy) -> Any:
+    source = self._watchtrain_source
+    known = self._watchtrain_known
+    if self._watchtrain_pass:
+        again = iter(source)
+        return self if again is source else again
+    current = _guarded(known.new_pass)
+    if current is None:
+        return iter(source)
+    began = _guarded(current.begin_fetch)
+    try:
+        iterator = iter(source)
+    finally:
+        _guarded(known.note_opened, source)
+        _guarded(current.end_opening, began)
+    return _proxy(iterator, known, _special_methods(iterator), current)
 
 
-class Wrapped(_Proxy, Generic[Item]):
-    """Can be iterated again and again, and has its source's attributes."""
-
-    _recorder: Recorder
-    _phase: str | None
-    _by_hand: Iterator[Item] | None = None
-
-    def __init__(self, source: Iterable[Item], recorder: Recorder, phase: str | None) -> None:
-        vars(self).update(_source=source, _recorder=recorder, _phase=phase)
-
-    def __iter__(self) -> Iterator[Item]:
-        current = Pass(self._recorder, self._phase)
-        iterator = current.open(iter, self._source)
-        describe_loader(self._recorder, self._source, self._phase or self._recorder.phase)
-        return (_SizedBatches if isinstance(iterator, Sized) else _Batches)(iterator, current)
-
-    def __next__(self) -> Item:
-        batches = self._by_hand
-        if batches is None:
-            batches = vars(self)["_by_hand"] = iter(self)
-        return next(batches)
-
-
-class _SizedWrapped(_WithLength, Wrapped[Item]):
-    pass
+def _next(self: _Proxy) -> Any:
+    """Not a generator, which could not go on after its source raised, as a DataLoader can."""
+    source = self._watchtrain_source
+    known = self._watchtrain_known
+    current = self._watchtrain_pass or known.pass_by_hand()
+    began = None
+    try:
+        began = current.begin_fetch(by_hand=current.phase is not None and not _is_called_by_a_loop())
+    except Exception as fault:
+        warn_of_fault(fault)
+    try:
+        batch = next(source)
+    except BaseException as error:
+        _guarded(_end_without_batch, known, current, began, type(error))
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        raise
+    try:
+        current.end_fetch(began, gave_batch=True)
+        if current.batches == 1:
+            known.note_first_batch(source)
+    except Exception as fault:
+        warn_of_fault(fault)
+    return batch
 
 
-def wrap(source: Iterable[Item], recorder: Recorder, phase: str | None) -> Wrapped[Item]:
-    return (_SizedWrapped if isinstance(source, Sized) else Wrapped)(source, recorder, phase)
+def _end_without_batch(known: _Source, current: Pass, began: float | None, error: type) -> None:
+    current.end_fetch(began, gave_batch=False)
+    if issubclass(error, StopIteration):
+        known.note_length(current.batches)
+        current.close(exhausted=True)
+
+
+def _is_called_by_a_loop() -> bool:
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_code.co_code[caller.f_lasti] in _LOOP_OPCODES
+
+
+def _len(self: _Proxy) -> int:
+    length = len(self._watchtrain_source)
+    if not self._watchtrain_pass:
+        _guarded(self._watchtrain_known.note_length, length)
+    return length
+
+
+def _enter(self: _Proxy) -> Any:
+    entered = self._watchtrain_source.__enter__()
+    return self if entered is self._watchtrain_source else entered
+
+
+def _reflected_add(self: _Proxy, other: Any) -> Any:
+    """A list adds only real lists, and has no `__radd__` to forward to."""
+    return other + self._watchtrain_source
+
+
+def _forwarder(name: str) -> Callable[..., Any]:
+    def forward(self: _Proxy, /, *args: Any, **kwargs: Any) -> Any:
+        source = self._watchtrain_source
+        bare = [arg._watchtrain_source if objects.is_a(arg, _Proxy) else arg for arg in args]
+        return getattr(type(source), name)(source, *bare, **kwargs)
+
+    return forward
+
+
+_METHODS: dict[str, Any] = {f"__{name}__": _forwarder(f"__{name}__") for name in _FORWARDED}
+_METHODS |= {"__iter__": _iter, "__next__": _next, "__len__": _len, "__enter__": _enter}
+
+
+def _special_methods(source: Any) -> frozenset[str]:
+    """A class that sets one to None, as `list` does with `__hash__`, does not have it."""
+    found: dict[str, Any] = {}
+    for base in reversed(objects.bases(type(source))):
+        members = objects.members(base)
+        found |= {name: members[name] for name in members.keys() & _METHODS.keys()}
+    return frozenset(name for name, method in found.items() if method is not None)
+
+
+@functools.lru_cache(maxsize=256)
+def _proxy_class(special: frozenset[str]) -> type:
+    methods = {"__slots__": (), "__hash__": None} | {name: _METHODS[name] for name in special}
+    if "__getitem__" in special:  # Python iterates over such a sequence too
+        methods["__iter__"] = _iter
+    if "__add__" in special:
+        methods.setdefault("__radd__", _reflected_add)
+    return type("Wrapped", (_Proxy,), methods)
+
+
+def _proxy(source: Any, known: _Source, special: frozenset[str], current: Pass | None = None) -> Any:
+    proxy: Any = object.__new__(_proxy_class(special))
+    object.__setattr__(proxy, "_watchtrain_source", source)
+    object.__setattr__(proxy, "_watchtrain_known", known)
+    object.__setattr__(proxy, "_watchtrain_pass", current)
+    return proxy
+
+
+def _guarded(call: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return call(*args)
+    except Exception as error:
+        warn_of_fault(error)
+        return None

@@ -5,7 +5,8 @@ import pytest
 from tests.rules.hardware.machines import GIB, MIB, Machine
 from tests.support.streams import START
 from watchtrain.records import tables
-from watchtrain.records.observations import LargestBatch, Leak
+from watchtrain.records.findings import Finding
+from watchtrain.records.observations import LargestBatch
 
 KIND = "host-oom-risk"
 
@@ -94,7 +95,7 @@ def test_growth_that_goes_on_after_the_first_epoch_is_a_leak():
 
 def test_growth_with_a_known_holder_is_not_taken_for_a_cache():
     host = Machine(KIND, epoch_seconds=100)
-    host.add(Leak(0, "kept", "tensors", False, 50, 1.0, 6 * MIB, 300 * MIB, "cpu", 50))
+    host.engine.firing["memory-leak", ""] = Finding("memory-leak", "warning", "kept grows", "")
     host.train(25, lambda age: host.memory(GIB + 60 * MIB * age))
     assert host.finding.forecast
 

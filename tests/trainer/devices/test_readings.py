@@ -11,7 +11,7 @@ from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, CudaDevice
 
 
 def test_nothing_is_read_before_the_script_starts_cuda(cuda, devices):
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     devices.close(0.0)
     assert (cuda.stats_read, devices.active) == (0, False)
 
@@ -19,7 +19,7 @@ def test_nothing_is_read_before_the_script_starts_cuda(cuda, devices):
 def test_only_cards_in_use_are_recorded_about_once_a_second(cuda, devices, recorded):
     cuda.tensor(0.0, card=1)
     for tenth in range(100):
-        devices.poll(1 + tenth / 10)
+        devices.on_tick(1 + tenth / 10)
     rank = recorded()
     assert rank.facts(CudaDevice) == [CudaDevice(0, "GPU-0001", 40 * GIB, 0.5)]
     assert {card: len(table) for card, table in rank.tables(tables.ALLOCATOR).items()} == {"GPU-0001": 10}
@@ -28,7 +28,7 @@ def test_only_cards_in_use_are_recorded_about_once_a_second(cuda, devices, recor
 
 def test_the_figures_of_an_oom_are_read_at_the_close(cuda, devices, recorded):
     cuda.tensor(0.0)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     cuda.held[0].update(allocated=38 * GIB, reserved=39 * GIB, peak=38.5 * GIB, retries=2, ooms=1)
     devices.close(0.0)
     table = recorded().table(tables.ALLOCATOR, "GPU-0000")
@@ -43,7 +43,7 @@ def test_an_allocator_without_figures_does_not_stop_the_values(cuda, devices, mo
     monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", refuse)
     got = []
     devices.read_later(cuda.tensor(1.0), got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     assert got == [1.0]
 
 
@@ -63,7 +63,7 @@ def train(cuda, devices, waits, gpu_seconds, *, syncs=False, steps=1500, between
         cuda.advance(max(done - cuda.now - (0 if syncs else 3 * gpu_seconds), 0.0))
         between(step)
         if cuda.now > polled + 0.1:
-            devices.poll(polled := cuda.now)
+            devices.on_tick(polled := cuda.now)
     return timed
 
 
@@ -99,7 +99,7 @@ def test_a_card_that_never_answers_or_fails_costs_a_bounded_number_of_events(cud
     cuda.tensor(0.0)
     cuda.launch(float("inf"))
     for second in range(500):
-        devices.poll(second)
+        devices.on_tick(second)
         if devices.active:
             devices.fetch_began()
             devices.fetch_ended()

@@ -10,6 +10,7 @@ import torch
 from tests.support.fake_cuda import Stream
 from watchtrain.common.status_page import StatusPage
 from watchtrain.trainer.devices import values
+from watchtrain.trainer.events import Events
 from watchtrain.trainer.recorder import Recorder
 
 
@@ -33,10 +34,10 @@ def test_a_value_comes_when_the_card_has_made_it_and_survives_a_change_in_place(
     cuda.launch(1.0)
     devices.read_later(loss, got.append)
     loss /= 4
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     assert got == []
     cuda.advance(1.0)
-    devices.poll(1.0)
+    devices.on_tick(1.0)
     assert got == [8.0]
 
 
@@ -56,7 +57,7 @@ def test_a_value_comes_when_the_card_has_made_it_and_survives_a_change_in_place(
 def test_any_dtype_and_shape_comes_exactly(cuda, devices, value, dtype):
     got = []
     devices.read_later(cuda.tensor(value, dtype=dtype), got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     np.testing.assert_equal(got, [float(np.ravel(value)[0])])
 
 
@@ -64,7 +65,7 @@ def test_lazy_negation_is_resolved_and_an_imaginary_part_refused(cuda, devices, 
     got = []
     devices.read_later(cuda.tensor(1 + 2j).conj().imag, got.append)
     devices.read_later(cuda.tensor(1 + 2j), got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     assert (got, "imaginary" in capsys.readouterr().err) == ([-2.0], True)
 
 
@@ -83,9 +84,9 @@ def test_a_first_value_in_inference_mode_does_not_spoil_the_slots(cuda, devices)
     got = []
     with torch.inference_mode():
         devices.read_later(cuda.tensor(1.0), got.append)
-        devices.poll(0.0)
+        devices.on_tick(0.0)
     devices.read_later(cuda.tensor(2.0), got.append)
-    devices.poll(0.1)
+    devices.on_tick(0.1)
     assert got == [1.0, 2.0]
 
 
@@ -95,11 +96,11 @@ def test_each_card_and_stream_is_followed_with_no_context_made_elsewhere(cuda, d
     cuda.streams[1] = Stream(1)
     cuda.launch(5.0, card=1)
     devices.read_later(cuda.tensor(2.0, card=1), got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     assert (got, cuda.current) == ([1.0], 0)
     devices.read_later(cuda.tensor(3.0, card=0), got.append)
     cuda.advance(5.0)
-    devices.poll(5.0)
+    devices.on_tick(5.0)
     assert sorted(got) == [1.0, 2.0, 3.0]
 
 
@@ -120,17 +121,17 @@ def test_slots_are_reused_and_bounded(cuda, devices, monkeypatch):
 
 def test_nothing_is_called_during_a_capture(cuda, devices):
     got, loss = [], cuda.tensor(1.0)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     devices.read_later(loss, got.append)
     cuda.capturing = True
     with pytest.raises(ValueError, match="CUDA graph"):
         devices.read_later(loss, got.append)
     devices.fetch_began()
     devices.fetch_ended()
-    devices.poll(10.0)
+    devices.on_tick(10.0)
     devices.close(0.0)
     cuda.capturing = False
-    devices.poll(11.0)
+    devices.on_tick(11.0)
     assert got == [1.0]
 
 
@@ -149,7 +150,7 @@ def test_values_of_a_training_thread_that_has_ended_are_read_at_the_close(cuda, 
 
     def train():
         cuda.thread = threading.get_ident()
-        devices.poll(0.0)
+        devices.on_tick(0.0)
         devices.read_later(cuda.tensor(1.0), got.append)
 
     on_another_thread(train)
@@ -179,7 +180,7 @@ def test_a_distributed_tensor_is_read_only_if_every_rank_has_the_whole(cuda, dev
     )
     with pytest.raises(ValueError, match="full_tensor"):
         devices.read_later(types.SimpleNamespace(is_cuda=True, placements=[Partial()]), got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     assert got == [3.0]
 
 
@@ -207,9 +208,9 @@ def test_a_jax_array_is_read_once_it_is_ready_and_a_donated_one_is_left_out(cuda
     assert devices.holds(array)
     devices.read_later(donated, got.append)
     devices.read_later(array, got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     donated.deleted = array.ready = True
-    devices.poll(0.1)
+    devices.on_tick(0.1)
     assert (got, capsys.readouterr().err.count("left out")) == ([4.0], 1)
 
 
@@ -219,9 +220,9 @@ def test_an_mps_tensor_is_copied_in_the_background(cuda, devices, monkeypatch):
     monkeypatch.setattr(torch.mps, "Event", lambda: event)
     source = types.SimpleNamespace(to=lambda place, non_blocking: copy if non_blocking else None)
     devices.read_later(types.SimpleNamespace(is_mps=True, detach=lambda: source), got.append)
-    devices.poll(0.0)
+    devices.on_tick(0.0)
     done.append(copy.fill_(6.0))
-    devices.poll(0.1)
+    devices.on_tick(0.1)
     assert got == [6.0]
 
 
@@ -246,7 +247,7 @@ def test_values_on_the_host_are_not_held(devices):
 
 def test_late_values_land_on_their_own_steps(cuda, outbox, recorded):
     status_page = StatusPage()
-    recorder = Recorder(outbox, status_page)
+    recorder = Recorder(outbox, status_page, Events())
     for number in range(1, 6):
         cuda.launch(1.0)
         recorder.step(cuda.tensor(number / 2), None, {"lr": 0.5})

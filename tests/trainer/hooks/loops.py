@@ -333,10 +333,55 @@ def other_parameters(watch):
 
 
 @loop
-def zero_rate(watch):
-    (model, optimizer), loader = setting(lr=0.0), data(320)
-    for _ in range(3):
-        train(model, optimizer, loader)
+def skipped_without_loader(watch):
+    model, optimizer = setting()
+    for index in range(40):
+        loss = model(torch.randn(8, 6)).square().mean()
+        if index % 10 == 9:
+            continue
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    return {}
+
+
+def between_updates(infer):
+    (model, optimizer), losses = setting(), []
+    for _ in range(8):
+        losses += train(model.train(), optimizer, [(torch.randn(8, 6), torch.randn(8, 1))])
+        infer(model)
+    return {"loss": losses}
+
+
+@loop
+def fixed_data_in_train_mode(watch):
+    apples = torch.randn(20, 7)[:, 1:]
+    return between_updates(torch.no_grad()(lambda model: model(apples)))
+
+
+@loop
+def fixed_data_with_grad(watch):
+    apples = torch.randn(20, 6)
+    return between_updates(lambda model: model.eval()(apples.clone()))
+
+
+@loop
+def acts_between_updates(watch):
+    @torch.no_grad()
+    def evaluate(model):
+        x_val, dev = torch.randn(4, 6), "cpu"
+        model(x_val.to(dev))
+
+    return between_updates(evaluate)
+
+
+@loop
+def samples_dropout_in_several_passes(watch):
+    (model, optimizer), held_out = setting(), data(16)
+    train(model, optimizer, data(24))
+    with torch.no_grad():
+        for _ in range(3):
+            validate(model, held_out)
     return {}
 
 

@@ -11,28 +11,25 @@ from watchtrain.model.timing import phase_seconds
 from watchtrain.records import tables
 from watchtrain.records.observations import (
     BatchShape,
-    IdleOptimizer,
     LargestBatch,
     Loader,
-    NewShapes,
     Objectives,
-    SkippedBackward,
-    ValidationInTrainMode,
-    ValidationWithGrad,
 )
 from watchtrain.runs.follower import load
 
 pytestmark = pytest.mark.xdist_group("loops")
 
-MISTAKES = IdleOptimizer, NewShapes, SkippedBackward, ValidationInTrainMode, ValidationWithGrad
+MISTAKES = "skipped-backward", "validation-in-train-mode", "validation-with-grad", "changing-shapes"
 FAULTY = {
-    "never_steps": IdleOptimizer,
-    "other_parameters": IdleOptimizer,
-    "zero_rate": IdleOptimizer,
-    "recompiles": NewShapes,
-    "skipped_backward": SkippedBackward,
-    "validation_in_train_mode": ValidationInTrainMode,
-    "validation_with_grad": ValidationWithGrad,
+    "never_steps": "not-learning",
+    "other_parameters": "not-learning",
+    "recompiles": "changing-shapes",
+    "skipped_backward": "skipped-backward",
+    "skipped_without_loader": "skipped-backward",
+    "validation_in_train_mode": "validation-in-train-mode",
+    "fixed_data_in_train_mode": "validation-in-train-mode",
+    "validation_with_grad": "validation-with-grad",
+    "fixed_data_with_grad": "validation-with-grad",
 }
 
 
@@ -132,17 +129,35 @@ def test_two_objectives_are_noted(ranks):
     assert [name for name, rank in ranks.items() if rank.fact(Objectives)] == ["two_optimizers"]
 
 
-def test_each_mistake_is_seen_in_its_loop_and_in_no_other(ranks):
-    seen = {(name, kind) for name, rank in ranks.items() for kind in MISTAKES if rank.fact(kind)}
-    assert seen == set(FAULTY.items())
+@pytest.fixture
+def mistakes(outcome):
+    return [
+        (name, finding)
+        for name, run in outcome[0].items()
+        for finding in run.lead.host.findings.values()
+        if finding.kind in MISTAKES or finding.subject == "optimizer"
+    ]
 
 
-def test_mistakes_come_with_their_cause_and_line(ranks):
-    facts = {name: ranks[name].fact(kind) for name, kind in FAULTY.items()}
-    causes = [facts[name].cause for name in ("never_steps", "other_parameters", "zero_rate", "recompiles")]
-    assert causes == ["never steps", "other parameters", "zero rate", "torch.compile"]
-    assert facts["other_parameters"].where.function == "setting"
-    assert facts["skipped_backward"].holders == ("penalty",)
-    assert (facts["skipped_backward"].step, facts["skipped_backward"].where.text) == (61, "continue")
-    assert facts["validation_with_grad"].where.text == "model(x)"
-    assert facts["validation_in_train_mode"][1:4] == ("Sequential", 1, 1)
+def test_each_mistake_is_seen_in_its_loop_and_in_no_other(mistakes):
+    assert {(name, finding.kind) for name, finding in mistakes} == set(FAULTY.items())
+
+
+def test_mistakes_come_with_their_cause_and_line(mistakes):
+    found = dict(mistakes)
+    assert "never steps" in found["never_steps"].message
+    assert "holds other parameters" in found["other_parameters"].message
+    assert found["other_parameters"].where.function == "setting"
+    assert "torch.compile" in found["recompiles"].message
+    assert "del penalty" in found["skipped_backward"].advice
+    assert (found["skipped_backward"].step, found["skipped_backward"].where.text) == (61, "continue")
+    assert found["skipped_without_loader"].where.text == "continue"
+    assert found["validation_with_grad"].where.text == "model(x)"
+    assert "1 batch-norm layer, and dropout is on in 1 layer" in found["validation_in_train_mode"].message
+
+
+def test_what_the_data_are_called_makes_no_validation(ranks):
+    assert not len(ranks["acts_between_updates"].table(tables.PHASES, tables.VALIDATION))
+    assert ranks["fixed_data_with_grad"].table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [
+        *range(2, 9)
+    ]

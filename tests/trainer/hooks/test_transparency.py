@@ -94,5 +94,5 @@ def test_finish_undoes_every_hook_and_a_missing_one_costs_one_warning(lab):
         train()
     """)
     (warning,) = [line for line in done.stderr.splitlines() if "watchtrain" in line]
-    assert "cannot follow loaders" in warning
+    assert "has cost the waits for batches" in warning
     assert lab.load().step == 3

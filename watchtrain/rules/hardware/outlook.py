@@ -11,7 +11,7 @@ from watchtrain.records import tables
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding, Forecast
 from watchtrain.records.lifecycle import PassLength
-from watchtrain.records.observations import LargestBatch, Leak, Loader
+from watchtrain.records.observations import LargestBatch, Loader
 from watchtrain.rules.hardware.growth import Growth, steady_growth
 from watchtrain.rules.rule import Context
 
@@ -38,7 +38,7 @@ class Outlook:
         firsts = [rank.table(tables.EPOCHS), *rank.tables(tables.PHASES).values()]
         ends = [table.time[table.time.searchsorted(rank.started) :][:1].tolist() for table in firsts]
         self.settled: float = max([self.warm, *(time for end in ends for time in end)])
-        self._leaks = any(leak.active for one in context.ranks for leak in one.facts(Leak))
+        self._leaks = context.is_firing("memory-leak")
 
     def reported(self, subject: str) -> Finding | None:
         return self._context.firing.get((self._kind, subject))

@@ -9,7 +9,6 @@ from watchtrain.model import words
 from watchtrain.model.history import Curve
 from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
-from watchtrain.records.observations import IdleOptimizer
 from watchtrain.rules.learning.curves import (
     REAL_FALL,
     Curves,
@@ -48,8 +47,7 @@ _TINY_RATE = 1e-7
 
 
 def not_learning(context: Context) -> Iterator[Finding]:
-    idle = context.ranks[0].fact(IdleOptimizer)
-    if (idle and idle.active) or ("not-learning", "optimizer") in context.firing:
+    if ("not-learning", "optimizer") in context.firing:
         return  # another rule has seen the cause
     curves = Curves(context.ranks)
     loss = curves[curves.loss_name]

@@ -8,20 +8,21 @@ import contextlib
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from watchtrain.trainer.devices.allocator import Allocator
+from watchtrain.trainer.devices.fetch_timer import FetchTimer
 from watchtrain.trainer.devices.values import CudaValues, Deliver, PromisedValues
+from watchtrain.trainer.events import Listener
 from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.outbox import Outbox
-
-if TYPE_CHECKING:  # loaded once the script uses CUDA, to keep `start` quick
-    from watchtrain.trainer.devices.allocator import Allocator
-    from watchtrain.trainer.devices.starvation import FetchTimer
 
 _CLOSING_POLL_SECONDS = 0.001
 
 
-class Devices:
+class Devices(Listener):
+    subject = "the readings from the GPU"
+
     def __init__(self, outbox: Outbox) -> None:
         self.active = False  # while True, the recorder tells it of every fetch
         self._outbox = outbox
@@ -55,8 +56,7 @@ class Devices:
             place = getattr(value, "device", "a device")
             raise TypeError(f"it lies on {place}, where reading it would hold up training; pass a number")
 
-    def poll(self, now: float) -> None:
-        """Called at a step, a log or a fetch, at most about ten times a second."""
+    def on_tick(self, now: float) -> None:
         self._thread = threading.get_ident()
         self._promised.collect()
         allocator = self._started_allocator()
@@ -66,8 +66,6 @@ class Devices:
         for values in self._cuda_values.values():
             values.collect()
         if self._timer is None and allocator.cards:
-            from watchtrain.trainer.devices.starvation import FetchTimer
-
             current = self._cuda.current_device()
             index = current if current in allocator.cards else min(allocator.cards)
             self._timer = FetchTimer(self._cuda, index, self._outbox)
@@ -113,13 +111,12 @@ class Devices:
             if self._timer:
                 self._timer.collect()
 
-    def _started_allocator(self) -> "Allocator | None":
+    def _started_allocator(self) -> Allocator | None:
         if self._allocator is None:
             cuda: Any = sys.modules.get("torch.cuda")
             if hasattr(cuda, "is_initialized") and cuda.is_initialized():
-                from watchtrain.trainer.devices.allocator import Allocator
-
-                self._cuda, self._allocator = cuda, Allocator(cuda, self._outbox)
+                self._cuda = cuda
+                self._allocator = Allocator(cuda, self._outbox)
         return self._allocator
 
     def _read_from_cuda(self, torch: Any, tensor: Any, deliver: Deliver) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from watchtrain.trainer.devices.lasting import never_freed
+from watchtrain.trainer.devices.keep_alive import never_freed
 from watchtrain.trainer.faults import warn_once
 
 Deliver = Callable[[float], None]

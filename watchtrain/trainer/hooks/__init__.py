@@ -1,5 +1,8 @@
-"""Follows a training loop that does not call the API, by hooking torch and the libraries around it.
+"""Follows a training loop that does not call the API.
 
-`standby` waits for a script to begin training, and `attachment` puts the hooks in place. They report
-to `loop`, which tells training from validation, and to `updates`, which ends steps.
+`standby` waits for a script to begin training, and `installer` then puts the rest in place:
+
+    torch ─ torch_patches ─▶ events ─▶ loop ─▶ steps ─▶ recorder
+                               ▲  └─────┴────▶ probes
+                    frameworks ┘
 """

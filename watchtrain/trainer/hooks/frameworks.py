@@ -1,16 +1,102 @@
-"""What the Lightning and Hugging Face callbacks share: finding their run, and ending its steps."""
+"""What the frameworks' callbacks share: finding their run, and telling it of steps and phases.
+
+A framework may copy, pickle or replace its callbacks, so what must last is kept here and not on them.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from watchtrain.trainer import session, watch
+from watchtrain.trainer import session, starting, tensors
 from watchtrain.trainer.faults import warn_of_fault
-
-if TYPE_CHECKING:
-    from watchtrain.trainer.hooks.attachment import Attachment
+from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.hooks.scalars import log_scalars
+from watchtrain.trainer.phases import Phase
 
 _Method = TypeVar("_Method", bound=Callable[..., None])
+
+
+class FrameworkRun:
+    def __init__(self, running: session.Session) -> None:
+        self.session = running
+        self.has_fitted = False
+        self._hooks = running.observers.install_hooks()
+        self._planned_steps: int | None = None
+        self._ends_steps = False
+        self._losses: list[Any] = []
+        self._patched: set[object] = set()
+
+    def begin_fit(self, name: str | None, done_steps: int, total_steps: Any, *, ends_steps: bool) -> None:
+        """With `ends_steps` the callback calls `end_step`. Otherwise the hooks go by the optimizers."""
+        running = self.session
+        self.has_fitted = True
+        self._losses = []
+        self._let_callback_end_steps(ends_steps)
+        if not self._hooks.loop.steps.script_counts:
+            running.recorder.resume_after(done_steps)
+        if running.total_steps is None or running.total_steps == self._planned_steps:
+            is_known = isinstance(total_steps, int) and total_steps > 0
+            self._planned_steps = running.recorder.number - done_steps + total_steps if is_known else None
+            running.plan(total_steps=self._planned_steps)
+        running.plan(name)
+
+    def end_fit(self) -> None:
+        self._let_callback_end_steps(False)
+
+    def add_loss(self, loss: Any, weight: float = 1.0) -> None:
+        value = tensors.weighted_copy(loss, weight) if self._ends_steps and tensors.is_tensor(loss) else None
+        if value is not None:
+            self._losses.append(value)
+
+    def end_step(self, *, average: bool) -> None:
+        """Its loss is the mean or the sum of those added. With none, the hooks' own stands."""
+        losses = self._losses
+        self._losses = []
+        if self._ends_steps:
+            total = functools.reduce(tensors.add, losses) if losses else None
+            self._hooks.loop.end_step(tensors.divide(total, float(len(losses))) if average else total)
+
+    def note_model(self, module: Any) -> None:
+        self.session.observers.models.note_framework_model(module)
+
+    def enter(self, phase: str) -> Phase | None:
+        return self._hooks.loop.enter(phase)
+
+    def leave(self, phase: Phase) -> None:
+        self.session.recorder.leave(phase)
+
+    def log(self, values: Any) -> None:
+        log_scalars(self._hooks.loop.steps, values)
+
+    def patch_once(self, patch: Callable[["FrameworkRun", Patches], None]) -> None:
+        """The patches are undone when the run ends."""
+        if patch not in self._patched:
+            self._patched.add(patch)
+            patch(self, self._hooks.patches)
+
+    def _let_callback_end_steps(self, it_does: bool) -> None:
+        self._ends_steps = it_does
+        self._hooks.loop.let_framework_end_steps(it_does)
+
+
+_latest: FrameworkRun | None = None
+
+
+def current() -> FrameworkRun | None:
+    return _latest if _latest and _latest.session is session.current() else None
+
+
+def join(name: str | None) -> FrameworkRun | None:
+    """The run that is under way, or a new one."""
+    return current() or _follow(session.current() or starting.begin(name, auto=True))
+
+
+def run_for_fit(name: str | None, done_steps: int) -> FrameworkRun | None:
+    """Training that starts over is a run of its own, unless the script has started the run."""
+    run = join(name)
+    if run is None or not run.has_fitted or run.session.observers.has_watch:
+        return run
+    return _follow(starting.begin(name, auto=True)) if done_steps < run.session.recorder.number else run
 
 
 def guarded(method: _Method) -> _Method:
@@ -19,54 +105,12 @@ def guarded(method: _Method) -> _Method:
         try:
             method(*args, **kwargs)
         except Exception as error:
-            warn_of_fault(error)
+            warn_of_fault(error, "some of the framework's values")
 
     return call  # type: ignore[return-value]
 
 
-def current() -> "Attachment | None":
-    running = session.current()
-    return running.hooks if running else None
-
-
-def join(name: str | None) -> "Attachment | None":
-    """The run that is under way, with hooks; or a new one."""
-    running = session.current() or watch.begin(name, auto=True)
-    if running and running.hooks is None:
-        from watchtrain.trainer.hooks.attachment import Attachment
-
-        running.hooks = Attachment(running)
-    return running.hooks if running else None
-
-
-def begin_training(name: str | None, done_steps: int, total_steps: Any) -> "Attachment | None":
-    """Training that starts over is a run of its own, unless the script has started the run."""
-    hooks = join(name)
-    if (
-        hooks
-        and hooks.has_fitted
-        and not hooks.session.has_watch
-        and done_steps < hooks.session.recorder.number
-    ):
-        started = watch.begin(name, auto=True)
-        hooks = started.hooks if started else None
-    if hooks:
-        hooks.has_fitted, recorder = True, hooks.session.recorder
-        if done_steps > recorder.number and not recorder.script_steps:
-            recorder.number = done_steps
-        earlier = recorder.number - done_steps
-        if hooks.session.total_steps is None or hooks.session.total_steps == hooks.planned_steps:
-            known = isinstance(total_steps, int) and total_steps > 0
-            hooks.planned_steps = earlier + total_steps if known else None
-            hooks.session.plan(total_steps=hooks.planned_steps)
-        hooks.session.plan(name)
-    return hooks
-
-
-def mean(losses: list[Any]) -> Any:
-    return sum(losses[1:], losses[0]) / len(losses) if losses else None
-
-
-def own_copy(loss: Any) -> Any:
-    """A float, or a tensor that stays on its device and that nobody else changes."""
-    return loss.item() if loss.is_cpu else loss.detach().reshape(()).float().clone()
+def _follow(running: session.Session | None) -> FrameworkRun | None:
+    global _latest
+    _latest = FrameworkRun(running) if running else None
+    return _latest

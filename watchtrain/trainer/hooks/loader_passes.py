@@ -1,40 +1,41 @@
-"""What is known of each DataLoader, and of each pass over one."""
+"""What is known of each DataLoader, and of each pass over one. Nothing here keeps a loader alive."""
 
+import functools
 import itertools
 import sys
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records import tables
-from watchtrain.records.stacks import Frame
-from watchtrain.trainer.hooks.batches import Shapes, shapes_of, size_of, tensors_in
-from watchtrain.trainer.loaders import loader_settings
-from watchtrain.trainer.passes import Pass
+from watchtrain.trainer import loaders, objects, tensors
+from watchtrain.trainer.events import Batch
+from watchtrain.trainer.faults import warn_of_fault
+from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.passes import Pass, PassHistory
 from watchtrain.trainer.phases import Phase
-from watchtrain.trainer.recorder import Recorder
 
-_MIN_LIKE_BATCHES = 4
-_PARTS = itertools.count()
-_WHOLE_SAMPLERS = ("SequentialSampler", "RandomSampler", "WeightedRandomSampler", "DistributedSampler")
+_part_numbers = itertools.count()
 
 
 class Source:
-    """A loader's settings and its part in the loop. It does not keep the loader alive."""
+    """A loader's settings and its part in the loop."""
 
-    def __init__(self, recorder: Recorder, loader: Any) -> None:
-        self._outbox = recorder.outbox
-        self._settings = None if loader is None else loader_settings(recorder, loader, "")
-        self.where: Frame | None = self._settings.where if self._settings else users_line()
-        self.batches = self._settings and self._settings.batches
-        self.batch_size = self._settings and self._settings.batch_size
-        # Tells its data from other loaders'. Two that share a dataset may sample different parts of it.
-        takes_all = type(getattr(loader, "sampler", None)).__name__ in _WHOLE_SAMPLERS
-        self.dataset = id(loader.dataset) if takes_all else next(_PARTS)
+    def __init__(self, outbox: Outbox, loader: Any) -> None:
+        """`loader` is None if only its iterator has been seen."""
+        self._outbox = outbox
+        self._settings = None if loader is None else loaders.settings_of(loader, outbox.rank, "")
+        self._length = None if loader is None else loaders.LoaderLength(loader)
+        self.where = self._settings.where if self._settings else users_line()
+        self.batch_size = self._settings.batch_size if self._settings else None
+        self.batches: int | None = None
+        self.dataset = _identity_of_data(loader)
         self.role: str | None = None  # the phase that its passes have turned out to be
 
     def describe(self, phase: str) -> None:
         if self._settings:
-            self._outbox.post(self._settings._replace(subject=phase, phase=phase))
+            self._outbox.post(self._settings._replace(subject=phase, phase=phase, batches=self.batches))
 
     def assign(self, role: str) -> None:
         """A loader that has fed training stays a training loader, though it may be evaluated on too."""
@@ -42,54 +43,126 @@ class Source:
             self.role = role
             self.describe(role)
 
+    def note_first_batch(self, iterator: Any) -> None:
+        if self._length and (batches := self._length.batches(iterator)):
+            self.note_length(batches)
+
+    def note_length(self, batches: int) -> None:
+        self.batches = batches
+        if self.role:
+            self.describe(self.role)
+
 
 class LoaderPass(Pass):
-    def __init__(self, recorder: Recorder, source: Source) -> None:
-        super().__init__(recorder, None)
+    def __init__(self, history: PassHistory, source: Source) -> None:
+        super().__init__(history, None)
         self.source = source
-        self.tie: Any = None  # the weak reference that tells when its iterator is gone
         self.trains = False  # a backward pass has followed one of its batches
-        self.evaluated = self.ended = False
-        self.given = 0  # also counts the batches that `Watch.wrap` has timed
-        self.unused = self.unused_samples = 0  # since the last backward pass
-        self.shapes: Shapes = ()
-        self.first_shapes: Shapes = ()
-        self.size_bytes = self.samples = 0  # of the latest batch that was measured
-        self._has_varied = False
-        self._leading = 0
+        self.is_evaluated = False
+        self.has_ended = False
+        self.unused = 0  # batches since the last backward pass
+        self.batch = Batch((), 0)  # the latest
+        self._unused_samples = 0
 
-    def enter_late(self, phase: Phase) -> None:
-        """Give the phase what the pass has taken since the last step."""
-        since_start = self._step_time == self._recorder.step_time and not self.evaluated
-        since = self._began if since_start else self._recorder.outbox.now()
-        self._recorder.enter_late(phase, since, self._wait_seconds if since_start else 0.0)
+    def note_batch(self, iterator: Any, batch: Any) -> None:
+        if self.batches == 1:
+            self.source.note_first_batch(iterator)
+        found = tensors.tensors_in(batch)
+        shapes = tensors.shapes_of(found)
+        if shapes != self.batch.shapes:
+            self.batch = Batch(shapes, tensors.size_of(found))
+        self.unused += 1
+        self._unused_samples += self._samples()
+
+    def use_for_training(self) -> None:
+        """Its batches so far were trained on."""
+        self.trains = True
+        self.source.assign(tables.TRAINING)
+        if self._unused_samples:
+            self._recorder.outbox.tally("samples", self._unused_samples)
+        self.forget_unused()
+
+    def end(self) -> None:
+        self.has_ended = True
+        if not self.trains and self.batches > 1:  # it was read for something else, such as the data's mean
+            self._unused_samples = 0
+
+    def forget_unused(self) -> None:
+        self.unused = 0
+        self._unused_samples = 0
+
+    def evaluate_in(self, phase: Phase | None) -> None:
+        """`phase` is None where the script or a framework has entered one itself."""
+        if phase:
+            self.enter_late(phase)
+        self.phase = phase
+        self.is_evaluated = True
+
+    def leave_evaluation(self, *, was_training: bool) -> None:
+        self.phase = None
+        self.is_evaluated = not was_training
+
+    def _samples(self) -> int:
+        """The leading size may be a sequence's length, so the loader's own setting comes first."""
+        size = self.source.batch_size
+        if size and self.batches < (self.source.batches or 0):
+            return size
+        leading: int = next((shape[0] for shape in self.batch.shapes if shape), 0)
+        return min(size, leading or size) if size else leading  # the last batch may be short
 
     def _end_epoch(self, exhausted: bool) -> None:
         if self.trains:
             super()._end_epoch(exhausted)
-        elif exhausted and not self.evaluated and self.source.role != tables.TRAINING:
+        elif exhausted and not self.is_evaluated and self.source.role != tables.TRAINING:
             # It fed no model: it may have worked out the data's mean, or filled a cache.
             self.enter_late(Phase(tables.BETWEEN_EPOCHS if self._recorder.number else tables.STARTUP))
 
-    def measure(self, batch: Any) -> None:
-        self.given += 1
-        self.unused += 1
-        tensors = tensors_in(batch, sys.modules["torch"].Tensor)
-        shapes = shapes_of(tensors)
-        if shapes != self.shapes:
-            self._has_varied = self.given > 1
-            self.shapes, self.size_bytes = shapes, size_of(tensors)
-            self.first_shapes = self.first_shapes or shapes
-            self._leading = next((shape[0] for shape in shapes if shape), 0)
-        # The leading size may be a sequence's length, so the loader's own setting comes first.
-        samples, batches = self.source.batch_size, self.source.batches
-        if not samples or (self._leading and self.given >= (batches or 0) and self._leading < samples):
-            samples = self._leading
-        self.samples = samples
-        self.unused_samples += samples
 
-    def like_batches_ahead(self) -> int:
-        """How many more batches should be just like the latest. The last of a pass may be short."""
-        if not self.trains or self._has_varied or self.given < _MIN_LIKE_BATCHES:
-            return 0
-        return (self.source.batches or sys.maxsize) - self.given - 1
+class OpenPasses:
+    """Finds the pass that an iterator belongs to, and tells when the script drops the iterator."""
+
+    def __init__(self, history: PassHistory, on_dropped: Callable[[LoaderPass], None]) -> None:
+        self._history = history
+        self._outbox = history.recorder.outbox
+        self._on_dropped = on_dropped
+        # By id, since the script's classes may define equality.
+        self._sources: dict[int, tuple[weakref.ref[Any], Source]] = {}
+        self._passes: dict[int, tuple[weakref.ref[Any], LoaderPass]] = {}
+
+    def new(self, loader: Any) -> LoaderPass:
+        if id(loader) not in self._sources:
+            forget = functools.partial(self._sources.pop, id(loader))
+            self._sources[id(loader)] = weakref.ref(loader, forget), Source(self._outbox, loader)
+        return LoaderPass(self._history, self._sources[id(loader)][1])
+
+    def add(self, iterator: Any, current: LoaderPass) -> None:
+        key = id(iterator)
+        self._drop(key)  # persistent workers keep one iterator for all passes
+        self._passes[key] = weakref.ref(iterator, lambda _: self._drop(key)), current
+
+    def of(self, iterator: Any) -> LoaderPass:
+        if id(iterator) not in self._passes:  # made before the hooks were there, or by a subclass
+            self.add(iterator, LoaderPass(self._history, Source(self._outbox, None)))
+        return self._passes[id(iterator)][1]
+
+    def remove(self, iterator: Any) -> None:
+        self._passes.pop(id(iterator), None)
+
+    def clear(self) -> None:
+        self._passes.clear()
+        self._sources.clear()
+
+    def _drop(self, key: int) -> None:
+        if entry := self._passes.pop(key, None):
+            try:
+                self._on_dropped(entry[1])
+            except Exception as error:
+                warn_of_fault(error)
+
+
+def _identity_of_data(loader: Any) -> int:
+    """Equal for loaders that go over all of one dataset. Other samplers may each take a part of it."""
+    data = sys.modules["torch.utils.data"]
+    own = objects.instance_dict(loader)
+    whole = data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler
+    return id(own["dataset"]) if type(own.get("sampler")) in whole else next(_part_numbers)

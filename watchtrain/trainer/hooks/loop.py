@@ -1,332 +1,519 @@
-"""Follows the loop from its fetches, forward passes, backward passes and updates.
+"""The state machine that turns torch's events into steps and phases.
 
-A pass over a loader is training once a backward pass follows one of its batches.
+    IDLE        nothing of the next step has been seen
+    FETCHED     a batch has come
+    FORWARD     a model has run with autograd on, and its graph awaits a backward pass
+    BACKWARD    gradients await an update
+    EVALUATING  the trained model runs and is not trained
+    EVALUATED   that has ended, but it built graphs that a backward pass may yet use
+
+    from                    on                                                          to
+    the first four          a fetch, a forward pass, a backward pass                    the state of that name
+    any                     an update, which ends the step                              IDLE
+    the first four          the end of a training pass                                  IDLE
+    any                     a pass under no_grad, of a validation loader, or whose      EVALUATING
+                            batches feed a model and no backward pass
+    any but FORWARD         a call of the trained model that `Inferences` accepts       EVALUATING
+    EVALUATING              the end of its pass                                         IDLE or EVALUATED
+    EVALUATING, EVALUATED   a training batch or forward pass: it was an evaluation      FETCHED or FORWARD
+    EVALUATING, EVALUATED   a backward pass or an update: it was training after all     BACKWARD or IDLE
+
+An evaluation is a guess until the script or a framework declares its phase. A declared one is never
+taken back, and neither is one in eval mode on other data: attacks take gradients there.
+
+A step is one update. Optimizers that follow the first on the same batch join its step. In a loop that never
+updates, each batch with a backward pass is a step.
 """
 
-import functools
+import enum
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 from watchtrain.records import tables
-from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.hooks.batches import Batches, shapes_of, size_of, tensors_in
-from watchtrain.trainer.hooks.evaluations import Evaluations
-from watchtrain.trainer.hooks.forwards import Forwards
-from watchtrain.trainer.hooks.loader_passes import LoaderPass, Source
-from watchtrain.trainer.hooks.models import Models, nothing
-from watchtrain.trainer.hooks.shapes import ShapeCosts
-from watchtrain.trainer.hooks.skips import SkipCheck
-from watchtrain.trainer.hooks.updates import Updates
-from watchtrain.trainer.hooks.validation import WATCHED_BATCHES
-from watchtrain.trainer.phases import EVALUATION_PREFIXES, STEP_PARTS, Phase
-from watchtrain.trainer.recorder import Recorder
+from watchtrain.records.observations import Objectives
+from watchtrain.trainer import graphs, modules, tensors
+from watchtrain.trainer.events import Batch, Events, Listener, ModelCall
+from watchtrain.trainer.hooks.evaluation import Inferences, OpenEvaluation
+from watchtrain.trainer.hooks.loader_passes import LoaderPass, OpenPasses
+from watchtrain.trainer.hooks.steps import Steps
+from watchtrain.trainer.models import Models
+from watchtrain.trainer.passes import PassHistory
+from watchtrain.trainer.phases import EVALUATION_PREFIXES, Phase
 
-# Each call that is seen costs microseconds, and a recurrent cell may be called a thousand times a step.
-_MAX_CALLS = 8
+# Until an optimizer has stepped, backward passes may be accumulating. They are taken for steps once this
+# many have had their gradients cleared, or this many have come.
+_MAX_DISCARDED_BATCHES = 8
+_MAX_DISCARDED_WITHOUT_LOADER = 128  # an attack on one batch takes up to a hundred backward passes
+_MAX_ACCUMULATED = 512
+_MAX_OBJECTIVES = 8
 _MAX_FRESH_PASSES = 16
-# Where like batches come faster than this, so many go by between two that are looked at closely. With
-# the one that is, they make a prime, which cannot fall into step with accumulation.
-_QUICK_SECONDS = 0.003
-_UNWATCHED_BATCHES = 60
+# Whether gradients were cleared shows in an optimizer's last few parameters.
+_SAMPLED_PARAMETERS = 16
 
 
-class Loop:
-    def __init__(self, recorder: Recorder, updates: Updates, models: Models) -> None:
-        self.forwards = Forwards(recorder, self.module_called)
-        self.shapes = ShapeCosts(recorder)
-        self.evaluations = Evaluations(recorder, updates, models)
-        self.model: Callable[[], Any] = nothing  # the first one that the latest step ran
-        self.source: Source | None = None  # the loader that fed the latest step
-        self.weight = 1  # how many batches the one at hand is timed for; 0 if it is not watched
-        self.quick: LoaderPass | None = None  # the pass whose next batches need no close look
-        self._quick_iterator: Callable[[], Any] = nothing
-        self._recorder, self._updates = recorder, updates
-        self._batches, self._skips = Batches(recorder), SkipCheck(recorder)
-        self._sources: dict[int, tuple[weakref.ref[Any], Source]] = {}
-        self._passes: dict[int, LoaderPass] = {}  # by the id of their iterator
+class State(enum.Enum):
+    IDLE = enum.auto()
+    FETCHED = enum.auto()
+    FORWARD = enum.auto()
+    BACKWARD = enum.auto()
+    EVALUATING = enum.auto()
+    EVALUATED = enum.auto()
+
+
+IDLE, FETCHED, FORWARD, BACKWARD, EVALUATING, EVALUATED = State
+
+
+class Loop(Listener):
+    subject = "some steps"
+
+    def __init__(self, history: PassHistory, events: Events, models: Models) -> None:
+        self._recorder = history.recorder
+        self._events = events
+        self._models = models
+        self.steps = Steps(self._recorder, self._is_mid_step)
+        self._passes = OpenPasses(history, self._end_pass)
+        self._inferences = Inferences(self._recorder)
+
+        self._state = IDLE
+        self._evaluation: OpenEvaluation | None = None  # in the last two states
+        self._fetch: tuple[LoaderPass, float | None] | None = None  # under way, and since when
+        self._checkpoint: Phase | None = None
+
+        # The step under way.
         self._fresh: list[LoaderPass] = []  # those that have given a batch since the last backward pass
-        self._in_loader = self._script_times_parts = False
-        self._calls = self._inputs = self._unwatched = self._allowance = 0
-        self._forward_began = self._watched_at = 0.0
+        self._is_loader_fed = False
+        self._is_new_batch = True  # no backward pass has followed it yet
+        self._model_ran = False  # since the last fetch
+        self._input_samples = 0  # where no loader tells
+        self._had_gradients = False  # after the last backward pass
+        self._discarded_batches = 0  # whose gradients were cleared unused
+        self._may_join = False  # no batch has come since the last update
+        self._updaters: list[weakref.ref[Any]] = []  # the optimizers that made the latest step
+        self._rate: Any = None
 
-    def open(self, original: Callable[[Any], Any], loader: Any) -> Any:
-        """In place of `DataLoader.__iter__`."""
-        # A dataset's own loader is not the loop's, nor is one that a prefetching thread reads.
-        is_ours = not self._in_loader and threading.get_ident() == self._recorder.thread
-        current = _guarded(self._new_pass, loader) if is_ours else None
-        if current is None:
-            return original(loader)
-        self._in_loader = True
-        try:
-            iterator = current.open(original, loader)
-        finally:
-            self._in_loader = False
-        _guarded(self._tie, current, iterator)
-        return iterator
+        # What the run has shown of itself.
+        self._training_datasets: set[int] = set()
+        self._has_trained = False
+        self._has_called_backward = False
+        self._has_updated = False
+        self._trains_in_eval_mode = False
+        self._sees_forwards = True
+        self._framework_ends_steps = False
+        self._objectives = 0
+        self._undecided_losses: list[Any] | None = []  # one a batch, until it is known what a step is
 
-    def fetch(self, original: Callable[[Any], Any], iterator: Any) -> Any:
-        """In place of a loader iterator's `__next__`."""
-        if self._in_loader or threading.get_ident() != self._recorder.thread:
-            return original(iterator)
-        current = self.quick
-        if (
-            current
-            and self._quick_iterator() is iterator
-            and not current.unused
-            and self._unwatched < self._allowance
-        ):
-            self.forwards.pause()
-            is_watched = False
-        elif (current := _guarded(self._before_fetch, iterator)) is None:
-            return original(iterator)
-        else:
-            is_watched = True
-        self._in_loader = True
-        try:
-            batch = current.fetch(original, iterator)
-        except StopIteration:
-            _guarded(self._end_pass, id(iterator))
-            raise
-        finally:
-            self._in_loader = False
-        if is_watched:
-            _guarded(self._after_fetch, current, batch)
-        else:
-            self.weight, self._unwatched = 0, self._unwatched + 1
-            current.given, current.unused = current.given + 1, 1
-            current.unused_samples += current.samples
-            self._updates.batch_came()
-            self._skips.batch_came()
-        return batch
+    # What the script and the frameworks say
 
-    def module_called(self, module: Any, args: tuple[Any, ...]) -> bool:
-        """The script calls a module. Returns whether its next call matters too."""
-        if not (module._modules or module._parameters):
-            return True  # a loss function or a transform
-        torch, evaluations = sys.modules["torch"], self.evaluations
-        if self._recorder.fetching or self._in_loader or torch._C._get_tracing_state():
-            return not self._in_loader
-        grad_enabled = torch.is_grad_enabled()
-        self._calls += 1
-        if evaluations.current or not grad_enabled or not module.training or self._recorder.evaluating:
-            latest = self._fresh[-1] if self._fresh and not self._fresh[-1].evaluated else None
-            evaluations.model_called(module, args, grad_enabled, latest, bool(self._forward_began))
-        if evaluations.current:
-            self.quick, self._forward_began = None, 0.0
-            self._skips.interrupt()
-            return not evaluations.current.passes or self._calls < _MAX_CALLS
-        if grad_enabled:
-            self._training_call(module, args)
-        return self._calls < _MAX_CALLS
-
-    def backward_began(self, loss: Any) -> None:
-        self.forwards.pause()  # checkpointing runs modules again
-        self._updates.work_began()
-        self._recorder.end_start_up()
-        if self._forward_began and loss.is_cpu and not self.evaluations.current:
-            self.tally_part("forward_seconds", self._forward_began)
-        if not (self.evaluations.current and self.evaluations.excuses_backward()):
-            self._skips.backward_began(loss)
-            self.trained()
-
-    def gradients_taken(self) -> None:
-        """With `autograd.grad`, as an attack, a penalty or an inner loop does."""
-        self._skips.graph_used()
-        self.evaluations.gradients_taken()
-
-    def trained(self) -> None:
-        """The batches since the last call were training batches."""
-        evaluations = self.evaluations
-        if (evaluations.current or evaluations.unsettled) and (passes := evaluations.take_back()):
-            self._fresh += [current for current in passes if current not in self._fresh]
-            self._updates.batch_came()
-        for current in (self.quick,) if self.quick else self._fresh:
-            if current.trains or self._confirm(current):
-                self._claim(current)
-        if self._inputs:
-            self._recorder.outbox.tally("samples", self._inputs)
-        self._fresh.clear()
-        evaluations.has_trained, self._inputs, self._forward_began = True, 0, 0.0
-
-    def tally_part(self, label: str, began: float) -> None:
-        """Only for work on the CPU: on an accelerator the host's time is that of queueing it."""
-        if not self._script_times_parts:
-            self._recorder.outbox.tally(label, (monotonic() - began) * self.weight)
-
-    def listen(self) -> None:
-        self._calls = 0
-        self.forwards.listen()
-
-    def script_enters(self, phase: Phase) -> None:
+    def declare(self, phase: Phase) -> None:
         """The script or a framework is about to enter a phase."""
-        self._script_times_parts |= phase.name in STEP_PARTS
-        self.quick, self._forward_began = None, 0.0
         if phase.name in EVALUATION_PREFIXES:
-            self._updates.pause()
-            self.evaluations.hand_over(phase)
-            self.listen()
+            self._pause()
+            if self._evaluation and self._state is EVALUATING:
+                self._evaluation.hand_over(phase)
 
-    def script_steps(self) -> bool:
-        """Returns whether it is a training step. The script's word counts for more than our guess."""
-        if self.evaluations.is_told:
-            return False
-        self.trained()
-        return True
+    def enter(self, name: str) -> Phase | None:
+        """Enter a phase that a library's function stands for, unless it is under way already."""
+        recorder = self._recorder
+        if recorder.fetching or threading.get_ident() != recorder.thread:
+            return None
+        if recorder.phase == name and not self._is_guessing():
+            return None
+        self.steps.close_offer()
+        phase = Phase(name)
+        self.declare(phase)
+        return recorder.enter(phase)
 
-    def close(self) -> None:
-        self.forwards.detach()
+    def script_steps(self, loss: Any, metrics: dict[str, Any]) -> Any:
+        """The script calls `step`, which counts for more than a guess. Returns the loss to record."""
+        if not self._recorder.active or self._is_declared():
+            return loss
+        self._confirm_training()
+        self._state = IDLE
+        self._undecided_losses = None
+        return self.steps.script_steps(loss, metrics)
+
+    def let_framework_end_steps(self, it_does: bool) -> None:
+        self._framework_ends_steps = it_does
+
+    def end_step(self, loss: Any = None) -> None:
+        found = self.steps.take_loss()
+        if self._evaluation is None:
+            self._state = IDLE
+        self.steps.end(found if loss is None else loss, self._rate)
+
+    def close(self, *, was_cut_short: bool) -> None:
+        self._passes.clear()
         if self._recorder.active:
-            self.evaluations.training_resumes()
-            self._skips.close()
-        for current in self._passes.values():
-            current.tie = None
+            self._resume_training()
+            # They were no accumulation if the script ends without ever applying them.
+            if self._undecided_losses and (self._discarded_batches or not was_cut_short):
+                self._count_each_batch()
+            self._pause()
 
-    def _new_pass(self, loader: Any) -> LoaderPass:
-        known = self._sources.get(id(loader))
-        if known is None or known[0]() is not loader:
-            forget = functools.partial(self._sources.pop, id(loader))
-            known = self._sources[id(loader)] = weakref.ref(loader, forget), Source(self._recorder, loader)
-            if not self.evaluations.training_datasets and sys.modules["torch"].is_grad_enabled():
-                known[1].describe(tables.TRAINING)  # its first batch may never come
+    # Fetches
+
+    def on_loader_opening(self, loader: Any) -> None:
+        current = self._passes.new(loader)
+        if not self._training_datasets and not current.source.role and _is_grad_enabled():
+            current.source.describe(tables.TRAINING)  # its first batch may never come
         # A batch that was taken before, to be looked at, is no part of the step that this pass feeds.
         self._fresh = [earlier for earlier in self._fresh if earlier.source.role == tables.TRAINING]
-        current = LoaderPass(self._recorder, known[1])
-        self.evaluations.classify(current, feeds_model=False)
-        return current
+        self._classify(current)
+        self._fetch = current, current.begin_fetch()
 
-    def _tie(self, current: LoaderPass, iterator: Any) -> None:
-        key = id(iterator)
-        self._end_pass(key)  # persistent workers keep one iterator for all passes
-        self._passes[key] = current
-        current.tie = weakref.ref(iterator, lambda _: _guarded(self._end_pass, key))
+    def on_loader_opened(self, iterator: Any) -> None:
+        if self._fetch:
+            current, began = self._fetch
+            self._fetch = None
+            current.end_opening(began)
+            if iterator is not None:
+                self._passes.add(iterator, current)
 
-    def _end_pass(self, key: int) -> None:
-        current = self._passes.pop(key, None)
-        if current is None:
-            return
-        current.tie, current.ended, self.weight, self.quick = None, True, 1, None
-        if threading.get_ident() != self._recorder.thread:
-            return
-        if current.trains:
-            self._updates.pause()
-            if not current.unused:  # or its last batch is still to be trained on
-                self._claim(current)
-        elif current.given > 1:
-            current.unused_samples = 0
-        if self.evaluations.includes(current):
-            self.evaluations.end()
-        self._skips.interrupt()
-        self._forward_began = 0.0
-        current.close()
-        self.listen()
-
-    def _before_fetch(self, iterator: Any) -> LoaderPass:
-        current, evaluations = self._passes.get(id(iterator)), self.evaluations
-        if current is None:  # made before the hooks were there, or by a subclass's own `__iter__`
-            current = LoaderPass(self._recorder, Source(self._recorder, None))
-            self._tie(current, iterator)
-        self.forwards.pause()
-        if self.quick and self.quick.unused and self.quick not in self._fresh:
-            self._fresh.append(self.quick)
-        self.quick = None
+    def on_fetch_began(self, iterator: Any) -> None:
+        current = self._passes.of(iterator)
         if not current.trains:
-            evaluations.classify(current, feeds_model=bool(self._calls) or not self.forwards.works)
-        elif evaluations.current or evaluations.unsettled:
-            evaluations.training_resumes()
-        if current.evaluated:
-            self._skips.interrupt()
-        elif current.unused:
-            self._skips.batch_unused(current.trains, can_see_forward=self.forwards.works)
-        self._updates.work_began()
-        return current
+            self._classify(current)
+        elif self._evaluation:
+            self._resume_training()
+        if current.unused and not current.is_evaluated:
+            self._events.on_batch_skipped(current.trains)
+        self.steps.close_offer()
+        self._fetch = current, current.begin_fetch()
 
-    def _after_fetch(self, current: LoaderPass, batch: Any) -> None:
-        was_used = not current.unused
-        current.measure(batch)
-        if self.evaluations.current and self.evaluations.includes(current):
-            self._after_validation_fetch(current)
+    def on_fetch_ended(self, iterator: Any, batch: Any, error: type | None) -> None:
+        if not self._fetch:
+            return
+        current, began = self._fetch
+        self._fetch = None
+        current.end_fetch(began, gave_batch=error is None)
+        if error is None:
+            current.note_batch(iterator, batch)
+            self._take_batch(current)
+        elif issubclass(error, StopIteration):
+            self._passes.remove(iterator)
+            if current.batches:
+                current.source.note_length(current.batches)
+            self._end_pass(current, exhausted=True)
+
+    def _classify(self, current: LoaderPass) -> None:
+        """A batch is asked of a pass that no backward pass has followed so far."""
+        if self._is_evaluating_on(current):
+            return
+        role = current.source.role
+        feeds_model = current.unused > 1 and (self._model_ran or not self._sees_forwards)
+        if (
+            not _is_grad_enabled()
+            or self._is_declared()
+            or role == tables.VALIDATION
+            or (feeds_model and role != tables.TRAINING)
+        ):
+            self._begin_evaluation().add_pass(current, self._training_datasets)
+        elif role == tables.TRAINING:
+            self._resume_training()
+
+    def _take_batch(self, current: LoaderPass) -> None:
+        self._model_ran = False
+        if self._evaluation and self._is_evaluating_on(current):
+            self._evaluation.note_batch(unseen_model_has_grad=not self._sees_forwards and _is_grad_enabled())
+            self._events.on_evaluation_batch(self._evaluation, current.batch)
             return
         if current not in self._fresh:
-            self._fresh.append(current)
-            if len(self._fresh) > _MAX_FRESH_PASSES:
-                del self._fresh[0]
+            self._fresh = [*self._fresh[1 - _MAX_FRESH_PASSES :], current]
+        self._note_new_batch()
+        if self._evaluation is None:
+            self._state = FETCHED
         if current.source.role == tables.TRAINING:
-            self._batches.add_training_batch(current.shapes, current.size_bytes)
-        self._updates.batch_came()
-        self._skips.batch_came()
-        now, batches = monotonic(), self._unwatched + 1
-        is_quick = now - self._watched_at < batches * _QUICK_SECONDS and not self.shapes.matter
-        if is_quick and was_used and len(self._fresh) == 1:
-            self._allowance = min(current.like_batches_ahead(), _UNWATCHED_BATCHES)
-            self.quick, self._quick_iterator = current, current.tie
-        self.weight, self._unwatched, self._watched_at = batches, 0, now
-        self._forward_began = 0.0 if self.forwards.works else now
-        self.listen()
+            self._events.on_training_batch(current.batch)
+        self._events.on_batch_fetched()
 
-    def _after_validation_fetch(self, current: LoaderPass) -> None:
-        validation = self.evaluations.current
-        assert validation
-        self.weight, self._forward_began = 1, 0.0
-        if current.given > 1 or current.source.batches == 1:  # the first may yet turn out to be training
-            self._batches.describe(tables.VALIDATION, current.first_shapes)
-            if not self.forwards.works and not validation.where:
-                validation.had_grad |= sys.modules["torch"].is_grad_enabled()
-        if current.given <= WATCHED_BATCHES or not validation.where:
-            self.listen()
+    def _note_new_batch(self) -> None:
+        self._is_loader_fed = True
+        self._is_new_batch = True
+        self._may_join = False
 
-    def _claim(self, current: LoaderPass) -> None:
-        if current.unused_samples:
-            self._recorder.outbox.tally("samples", current.unused_samples)
-        current.unused = current.unused_samples = 0
-
-    def _confirm(self, current: LoaderPass) -> bool:
-        if current.evaluated:
-            return False
-        if current.source.role != tables.TRAINING:
-            self._batches.describe(tables.TRAINING, current.shapes)
-            self._batches.add_training_batch(current.shapes, current.size_bytes)
-        current.trains, self.source = True, current.source
-        current.source.assign(tables.TRAINING)
-        self.evaluations.training_datasets.add(current.source.dataset)
-        return True
-
-    def _training_call(self, module: Any, args: tuple[Any, ...]) -> None:
-        if self.evaluations.unsettled and module.training:
-            self.evaluations.settle()
-        self._skips.model_called(has_loader=bool(self._fresh))
-        if self._forward_began:
+    def _end_pass(self, current: LoaderPass, *, exhausted: bool = False) -> None:
+        current.end()
+        if threading.get_ident() != self._recorder.thread or not self._recorder.active:
             return
-        if self.model() is not module:
-            self.model = weakref.ref(module)
-        self._updates.work_began()
-        if self._fresh:
-            self.shapes.batch_came(module, args, self._fresh[-1].shapes)
-        else:
-            self._measure_inputs(module, args)
-        self._forward_began = monotonic()
+        if current.trains:
+            self._pause()
+        if self._is_evaluating_on(current):
+            self._end_evaluation()
+        self._events.on_pass_ended()
+        current.close(exhausted=exhausted)
 
-    def _measure_inputs(self, module: Any, args: tuple[Any, ...]) -> None:
+    # Forward passes
+
+    def on_forward(self, call: ModelCall) -> bool:
+        self._model_ran = True
+        self._recorder.note_progress()
+        is_plain_training = call.grad_enabled and call.train_mode and not self._recorder.evaluating
+        if (self._state is EVALUATING or not is_plain_training) and self._models.is_trained(call):
+            self._consider_evaluation(call)
+            if self._evaluation and self._state is EVALUATING:
+                self._evaluation.note_call(call)
+                wants_more = self._events.on_evaluation_call(self._evaluation, call)
+                if not self._evaluation.passes:
+                    self._recorder.note_progress(batches=1)
+                # Without a loader, only the next training call shows that it has ended.
+                return wants_more or not self._evaluation.passes
+        if self._state is EVALUATING or not call.grad_enabled:
+            return True
+        return self._training_forward(call)
+
+    def on_forwards_hidden(self) -> None:
+        self._sees_forwards = False
+
+    def _consider_evaluation(self, call: ModelCall) -> None:
+        evaluation = self._evaluation
+        if evaluation and self._state is EVALUATING:
+            trains_again = call.grad_enabled and (call.train_mode or not evaluation.had_grad)
+            declared_phase_ended = evaluation.guessed_phase is None
+            if evaluation.passes or self._is_declared() or not (trains_again or declared_phase_ended):
+                return
+            self._resume_training()
+        latest = self._fresh[-1] if self._fresh and not self._fresh[-1].is_evaluated else None
+        if self._recorder.evaluating:
+            self._begin_evaluation().begin_without_loader(is_held_out=True)
+        elif call.grad_enabled and (call.train_mode or self._trains_in_eval_mode):
+            return
+        elif latest and not latest.trains and not latest.has_ended:
+            if latest.source.role != tables.TRAINING or not call.train_mode:
+                self._begin_evaluation().add_pass(latest, self._training_datasets)
+        elif self._has_trained and self._state is not FORWARD:  # there it gives a target or a pseudo-label
+            is_evaluation, is_held_out = self._inferences.classify(call)
+            if is_evaluation:
+                self._begin_evaluation().begin_without_loader(is_held_out=is_held_out)
+
+    def _training_forward(self, call: ModelCall) -> bool:
+        if self._state is EVALUATED and call.train_mode:
+            self._resume_training()
+        batch = self._fresh[-1].batch if self._fresh else None
+        if self._state is not FORWARD:
+            self.steps.close_offer()
+            self._models.note_model(call.module)
+            self._state = FORWARD if self._evaluation is None else self._state
+            if not self._is_loader_fed:
+                batch = self._measure_input(call)
+        return self._events.on_training_forward(call, batch)
+
+    def _measure_input(self, call: ModelCall) -> Batch | None:
         """With no batch from a loader, the model's input stands for it."""
-        tensors = tensors_in(args, sys.modules["torch"].Tensor)
-        shapes = shapes_of(tensors)
-        if not shapes or not all(type(size) is int for shape in shapes for size in shape):
-            return  # symbolic sizes: the model is being exported
         self._recorder.end_start_up()
-        self.shapes.batch_came(module, args, shapes)
-        if not self._updates.has_loader:
-            self.weight, self._inputs = 1, shapes[0][0] if len(shapes[0]) > 1 else 0
-            if self.evaluations.has_trained:
-                self._batches.describe(tables.TRAINING, shapes)
-                self._batches.add_training_batch(shapes, size_of(tensors))
+        found = tensors.tensors_in(call.inputs)
+        shapes = tensors.shapes_of(found)
+        if not shapes:
+            return None
+        self._inferences.note_training_input(found)
+        self._input_samples = shapes[0][0] if len(shapes[0]) > 1 else 0
+        batch = Batch(shapes, tensors.size_of(found))
+        if self._has_trained:
+            self._events.on_training_batch(batch)
+        return batch
+
+    # Backward passes
+
+    def on_backward_began(self, loss: Any) -> None:
+        self._has_called_backward = True
+        self.steps.close_offer()
+        self._recorder.end_start_up()
+        if self._had_gradients and len(self._updaters) < 2 and not self._has_gradients():
+            self.steps.drop_loss()
+            self._discarded_batches += self._is_new_batch
+        if self._evaluation and self._state is EVALUATING and self._allows_gradients(self._evaluation):
+            self._evaluation.note_gradients(by_backward=True)
+        elif not self._is_declared():
+            self._confirm_training()
+            self._state = BACKWARD
+            self._events.on_training_backward(loss)
+
+    def on_backward_ended(self, loss: Any, value: Any) -> None:
+        if not self._is_declared():
+            self._had_gradients = self._has_gradients()
+            self._add_loss(value)
+
+    def on_gradients(self, loss: Any, is_final: bool) -> None:
+        if self._evaluation:
+            self._evaluation.note_gradients()
+        # It stands in for `backward` in a loop that never calls that.
+        if is_final and not self._has_called_backward and not self._recorder.evaluating:
+            self._confirm_training()
+            self._state = BACKWARD
+            self.steps.drop_loss()
+            if self._models.optimizer_name() or any(True for _ in graphs.weights_in(loss.grad_fn)):
+                self._add_loss(tensors.weighted_copy(loss))
+
+    def on_scale(self, scaler: Any) -> None:
+        self.steps.note_scaler(scaler)
+
+    def _has_gradients(self) -> bool:
+        return any(modules.has_gradient(each, _SAMPLED_PARAMETERS) for each in self._models.optimizers)
+
+    def _allows_gradients(self, evaluation: OpenEvaluation) -> bool:
+        """An attack or a saliency map takes gradients during validation. Only an update disproves it."""
+        if self._is_declared():
+            return True
+        on_other_data = evaluation.passes and all(
+            each.source.role != tables.TRAINING for each in evaluation.passes
+        )
+        return bool(
+            on_other_data and evaluation.in_eval_mode and self._has_updated and not self._trains_in_eval_mode
+        )
+
+    def _add_loss(self, value: Any) -> None:
+        self.steps.add_loss(value)
+        is_new_batch = self._is_new_batch
+        self._is_new_batch = not self._is_loader_fed
+        if self._has_updated or self._framework_ends_steps or not is_new_batch:
+            return
+        if self._undecided_losses is None:
+            self.end_step()
+            return
+        self._undecided_losses.append(self.steps.unscaled(value))
+        limit = _MAX_DISCARDED_BATCHES if self._is_loader_fed else _MAX_DISCARDED_WITHOUT_LOADER
+        if (
+            self._discarded_batches >= limit
+            or len(self._undecided_losses) >= _MAX_ACCUMULATED
+            or not self._models.optimizer_name()
+        ):
+            self._count_each_batch()
+
+    def _count_each_batch(self) -> None:
+        *earlier, latest = self._undecided_losses or [None]
+        self._undecided_losses = None
+        self._recorder.add_earlier_steps(earlier)
+        self.end_step(latest)
+
+    # Updates
+
+    def on_update(self, optimizer: Any) -> None:
+        self._had_gradients = False
+        if self._is_declared():
+            return
+        self._confirm_training()
+        self._events.on_training_update(optimizer, 0 if self._is_loader_fed else self._discarded_batches)
+        self._has_updated = True
+        self._undecided_losses = None
+        self._discarded_batches = 0
+        rate = modules.learning_rate(optimizer)
+        if self._may_join and self._is_further_objective(optimizer):
+            self._join_step(optimizer, rate)
+            return
+        self._updaters = [weakref.ref(optimizer)]
+        self._may_join = True
+        self._rate = rate
+        if not self._framework_ends_steps:
+            self.end_step()
+
+    def _is_further_objective(self, optimizer: Any) -> bool:
+        updaters = [held() for held in self._updaters]
+        is_new = all(known is not None and known is not optimizer for known in updaters)
+        return is_new and len(updaters) < _MAX_OBJECTIVES
+
+    def _join_step(self, optimizer: Any, rate: Any) -> None:
+        self._updaters.append(weakref.ref(optimizer))
+        if self._framework_ends_steps:
+            return
+        self._state = IDLE
+        loss = self.steps.take_loss()
+        place = len(self._updaters)
+        self.steps.log({f"loss_{place}": loss, f"lr_{place}": rate})
+        if loss is not None and place > self._objectives:
+            self._objectives = place
+            self._recorder.outbox.post(Objectives(self._recorder.outbox.rank, place))
+
+    def _is_mid_step(self) -> bool:
+        """More work on a batch that has had its update, as for a GAN's generator, begins no new step."""
+        return self._state in (FETCHED, FORWARD, BACKWARD) and not (self._is_loader_fed and self._may_join)
+
+    # Checkpoints
+
+    def on_load(self) -> None:
+        self._recorder.note_progress()
+
+    def on_save_began(self) -> None:
+        self._checkpoint = self._checkpoint or self.enter(tables.CHECKPOINT)
+
+    def on_save_ended(self) -> None:
+        if self._checkpoint:
+            self._recorder.leave(self._checkpoint)
+            self._checkpoint = None
+
+    # Into and out of evaluations
+
+    def _is_guessing(self) -> bool:
+        return bool(self._state is EVALUATING and self._evaluation and self._evaluation.guessed_phase)
+
+    def _is_declared(self) -> bool:
+        return self._recorder.evaluating and not self._is_guessing()
+
+    def _is_evaluating_on(self, current: LoaderPass) -> bool:
+        return bool(self._state is EVALUATING and self._evaluation and current in self._evaluation.passes)
+
+    def _pause(self) -> None:
+        """No step is under way."""
+        self.steps.flush()
+        self._is_loader_fed = False
+        self._is_new_batch = True
+        if self._evaluation is None:
+            self._state = IDLE
+
+    def _begin_evaluation(self) -> OpenEvaluation:
+        if self._evaluation is None or self._state is EVALUATED:
+            self._resume_training()
+            self._pause()
+            self._evaluation = OpenEvaluation(self._recorder)
+            self._state = EVALUATING
+        return self._evaluation
+
+    def _end_evaluation(self) -> None:
+        if self._evaluation and self._state is EVALUATING:
+            self._evaluation.end()
+            self._state = EVALUATED
+            if self._evaluation.had_backward:
+                self.steps.drop_loss()
+            if not self._evaluation.has_unused_graphs:
+                self._resume_training()
+
+    def _resume_training(self) -> None:
+        """What looked like an evaluation was one."""
+        self._end_evaluation()
+        evaluation = self._evaluation
+        if evaluation:
+            self._evaluation = None
+            self._state = IDLE
+            self._events.on_evaluation_ended(evaluation)
+
+    def _confirm_training(self) -> None:
+        """The batches and forward passes since the last call were training."""
+        if self._evaluation:
+            self._take_back(self._evaluation)
+        for current in self._fresh:
+            if not current.is_evaluated:
+                if current.source.role != tables.TRAINING:
+                    self._training_datasets.add(current.source.dataset)
+                    self._events.on_training_batch(current.batch)
+                current.use_for_training()
+        if self._state is FORWARD and not self._is_loader_fed:
+            self._recorder.outbox.tally("samples", self._input_samples)
+        self._fresh.clear()
+        self._has_trained = True
+
+    def _take_back(self, evaluation: OpenEvaluation) -> None:
+        if not evaluation.passes and (not evaluation.had_grad or evaluation.is_back_in_train_mode):
+            # It was an evaluation, and the forward hook has missed the training call that ended it.
+            self._resume_training()
+        else:
+            self._trains_in_eval_mode |= evaluation.had_grad and evaluation.in_eval_mode
+            self._evaluation = None
+            evaluation.cancel()
+            self._fresh += [current for current in evaluation.passes if current not in self._fresh]
+            if evaluation.passes:
+                self._note_new_batch()
+        self._state = FORWARD
 
 
-def _guarded(method: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return method(*args)
-    except Exception as error:
-        warn_of_fault(error)
-        return None
+def _is_grad_enabled() -> bool:
+    return bool(sys.modules["torch"].is_grad_enabled())

@@ -4,40 +4,42 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from watchtrain.trainer.hooks.patches import Patches
-from watchtrain.trainer.hooks.updates import Updates
+from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.hooks.steps import Steps
 
 # The hooks' own curves keep their names: what a script logs as `loss` may be a sum over an epoch.
 _TAKEN_NAMES = frozenset(("loss", "lr", "time", "step", "step_seconds", "wait_seconds"))
 _MAX_DEPTH = 4
 
 
-def hook_loggers(patches: Patches, updates: Updates) -> None:
+def hook_loggers(patches: Patches, steps: Steps) -> None:
     def scalar(_: Any, tag: Any, scalar_value: Any, *__: Any, **___: Any) -> None:
-        log_scalars(updates, {tag: scalar_value})
+        log_scalars(steps, {tag: scalar_value})
 
     def scalars(_: Any, main_tag: Any, tag_scalar_dict: Any, *__: Any, **___: Any) -> None:
-        log_scalars(updates, {main_tag: tag_scalar_dict})
+        log_scalars(steps, {main_tag: tag_scalar_dict})
 
     def wandb_log(_: Any, data: Any = None, *__: Any, **___: Any) -> None:
-        log_scalars(updates, data)
+        log_scalars(steps, data)
 
     def hook_writer(module: Any) -> None:
         patches.around(module.SummaryWriter, "add_scalar", scalar)
         patches.around(module.SummaryWriter, "add_scalars", scalars)
 
-    patches.on_import("torch.utils.tensorboard.writer", "TensorBoard scalars", hook_writer)
-    patches.on_import("tensorboardX.writer", "TensorBoard scalars", hook_writer)
+    patches.on_import("torch.utils.tensorboard.writer", "the scalars for TensorBoard", hook_writer)
+    patches.on_import("tensorboardX.writer", "the scalars for TensorBoard", hook_writer)
     # Below `log`, which `wandb.init` may have bound to `wandb.log` already.
     patches.on_import(
-        "wandb.sdk.wandb_run", "wandb.log", lambda found: patches.around(found.Run, "_log", wandb_log)
+        "wandb.sdk.wandb_run",
+        "the scalars for wandb",
+        lambda found: patches.around(found.Run, "_log", wandb_log),
     )
 
 
-def log_scalars(updates: Updates, values: Any) -> None:
+def log_scalars(steps: Steps, values: Any) -> None:
     """Leaves out what is no scalar, such as an image, without a warning: it was not meant for us."""
     if isinstance(values, Mapping):
-        updates.log({f"logged/{name}" if name in _TAKEN_NAMES else name: v for name, v in _scalars(values)})
+        steps.log({f"logged/{name}" if name in _TAKEN_NAMES else name: v for name, v in _scalars(values)})
 
 
 def _scalars(values: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:

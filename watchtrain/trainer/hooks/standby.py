@@ -5,7 +5,6 @@ and taking long do so only in the script itself: not in a launcher, nor in a chi
 """
 
 import contextlib
-import functools
 import os
 import sys
 import threading
@@ -13,108 +12,75 @@ import time
 from typing import Any
 
 from watchtrain.common.run_environment import (
-    BELOW_TRAINER_VARIABLE,
     COMMAND_VARIABLE,
     NAME_VARIABLE,
     TOTAL_STEPS_VARIABLE,
+    is_set,
     launcher_settings,
 )
+from watchtrain.trainer import starting
 from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.hooks.patches import Function, Patches
-from watchtrain.trainer.options import is_set
+from watchtrain.trainer.hooks.framework_patches import add_framework_callbacks
+from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.lineage import trainer_above
 from watchtrain.trainer.threads import is_our_thread, start_thread
 
+# A script that has shown no sign of training for this long may be stuck, and gets a run that says where.
 PATIENCE_SECONDS = 10.0
 _LAUNCHER_MODULES = ("torch.distributed.run", "accelerate.commands.launch", "deepspeed.launcher.runner")
 _HOOKED_LIBRARIES = ("torch", "safetensors", "tensorboardX", "wandb")
 _CHILD_FAILURES = ("CalledProcessError", "ProcessRaisedException", "ProcessExitedException")
-_FRAMEWORKS = (
-    ("lightning.pytorch.trainer.trainer", "fit", "watchtrain.lightning"),
-    ("pytorch_lightning.trainer.trainer", "fit", "watchtrain.lightning"),
-    ("transformers.trainer", "train", "watchtrain.transformers"),
-)
 
-_standing_by = False
-_tripwires: Patches | None = None
-starting = threading.RLock()  # the script and the timer may start the run at the same moment
-
-
-def is_launched() -> bool:
-    return _standing_by
+_has_stood_by = False
+_tripwires: Patches | None = None  # until a run begins
 
 
 def stand_by() -> None:
-    global _standing_by, _tripwires
-    if _standing_by or launcher_settings() is None or is_set("WATCHTRAIN_DISABLE"):
+    global _has_stood_by, _tripwires
+    if _has_stood_by or launcher_settings() is None or is_set("WATCHTRAIN_DISABLE"):
         return
-    _standing_by, _tripwires = True, Patches()
-    _tripwires.on_import("torch", "training", _lay_tripwires)
+    _has_stood_by = True
+    steps = os.environ.get(TOTAL_STEPS_VARIABLE, "")
+    total_steps = int(steps) if steps.isdecimal() else None
+    starting.note_launched(starting.Launched(os.environ.get(NAME_VARIABLE), total_steps, _stand_down))
+    _tripwires = Patches()
+    _tripwires.on_import("torch", "the start of training", _lay_tripwires)
     add_framework_callbacks(_tripwires)
-    if BELOW_TRAINER_VARIABLE not in os.environ:
-        # Later than this, as in `atexit`, no thread can be started.
-        threading._register_atexit(_note_crash)  # type: ignore[attr-defined]
-        os.register_at_fork(after_in_child=_renew_lock)
-        if _is_command():
-            _start_timer()
+    # Later than this, as in `atexit`, no thread can be started.
+    threading._register_atexit(_note_crash)  # type: ignore[attr-defined]
+    if _is_command():
+        start_thread(_wait_for_hang)
 
 
-def plan(name: str | None, total_steps: Any) -> tuple[str | None, Any]:
-    """What the script says comes before what `watchtrain run` was told."""
-    told_steps = os.environ.get(TOTAL_STEPS_VARIABLE, "")
-    if total_steps is None and told_steps.isdecimal():
-        total_steps = int(told_steps)
-    return os.environ.get(NAME_VARIABLE) if name is None else name, total_steps
-
-
-def stand_down() -> None:
-    """A run has begun."""
+def _stand_down() -> None:
     global _tripwires
-    if _tripwires:
-        tripwires, _tripwires = _tripwires, None
+    tripwires = _tripwires
+    _tripwires = None
+    if tripwires:
         tripwires.undo()
-        os.environ[BELOW_TRAINER_VARIABLE] = "1"
-
-
-def add_framework_callbacks(patches: Patches) -> None:
-    for module, method, ours in _FRAMEWORKS:
-        add = functools.partial(_add_callback, ours)
-
-        def patch(loaded: Any, method: str = method, add: Function = add) -> None:
-            patches.around(loaded.Trainer, method, add)
-
-        patches.on_import(module, "the Trainer", patch)
-
-
-def _add_callback(ours: str, trainer: Any, /, *_: Any, **__: Any) -> None:
-    __import__(ours, fromlist=["add_to"]).add_to(trainer)
 
 
 def _lay_tripwires(torch: Any) -> None:
     assert _tripwires
-    places = [(torch.optim.Optimizer, "__init__"), (torch.autograd, "backward")]
-    if BELOW_TRAINER_VARIABLE not in os.environ:
-        places.append((torch.utils.data.DataLoader, "__iter__"))
+    _tripwires.tripwire(torch.optim.Optimizer, "__init__", lambda *_, **__: _begin())
+    _tripwires.tripwire(torch.autograd, "_engine_run_backward", _begin_if_backward)
+    if _is_command() or trainer_above() is None:
+        _tripwires.tripwire(torch.utils.data.DataLoader, "__iter__", lambda *_: _begin())
         if not _is_command() and sys.argv[0] != "-c":
-            _start_timer()
-    for owner, name in places:
-        _tripwires.instead(owner, name, functools.partial(_trip, owner, name))
+            start_thread(_wait_for_hang)
 
 
-def _trip(owner: Any, name: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Start the run, and make the call again so that the hooks see it."""
-    ours = getattr(getattr(owner, name), "__wrapped__", None) is original
-    return (getattr(owner, name) if _begin() and ours else original)(*args, **kwargs)
+def _begin_if_backward(*_: Any, accumulate_grad: bool = False, **__: Any) -> bool:
+    """`autograd.grad` comes this way too, and is no sign of training."""
+    return accumulate_grad and _begin()
 
 
 def _begin(*, crashed: bool = False) -> bool:
     """Returns whether the tripwires are gone."""
     try:
-        from watchtrain.trainer import watch
-
-        with starting:
-            session = watch.begin(auto=True) if _tripwires else None
+        session = starting.begin_first()
         if session and is_our_thread():
-            session.recorder.thread = threading.main_thread().ident or 0
+            session.recorder.follow_thread(threading.main_thread().ident or 0)
         if session and crashed:
             session.end(sys.last_value, exiting=True)
     except Exception as error:
@@ -134,7 +100,7 @@ def _is_script() -> bool:
     processes = sys.modules.get("multiprocessing.process")
     if processes and processes.parent_process():
         return getattr(processes.current_process()._target, "__name__", "") == "_wrap"  # torch's `spawn`
-    return _is_command() or ("torch" in sys.modules and sys.argv[0] != "-c")
+    return _is_command() or ("torch" in sys.modules and sys.argv[0] != "-c" and trainer_above() is None)
 
 
 def _has_children() -> bool:
@@ -142,10 +108,6 @@ def _has_children() -> bool:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return True
     return False
-
-
-def _start_timer() -> None:
-    start_thread(_wait_for_hang)
 
 
 def _wait_for_hang() -> None:
@@ -175,8 +137,3 @@ def _note_crash() -> None:
     error = getattr(sys, "last_value", None)
     if error and type(error).__name__ not in _CHILD_FAILURES and not hasattr(sys, "ps1") and _is_script():
         _begin(crashed=True)
-
-
-def _renew_lock() -> None:
-    global starting
-    starting = threading.RLock()

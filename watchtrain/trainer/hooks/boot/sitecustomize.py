@@ -7,7 +7,7 @@ import os
 import sys
 
 
-def _stand_by() -> None:
+def _stand_by():  # type: () -> None
     import importlib.util
 
     package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
@@ -19,7 +19,7 @@ def _stand_by() -> None:
     importlib.import_module("watchtrain.trainer.hooks.standby").stand_by()
 
 
-def _give_way() -> None:
+def _give_way():  # type: () -> None
     """Leave the search path, and run the sitecustomize that this one hides."""
     folder = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]

@@ -1,0 +1,141 @@
+"""Gathers the values of the step under way, and hands each step to the recorder exactly once.
+
+A step's loss is the sum of the losses whose gradients its update applies, before any loss scaling.
+
+A script that has called `start` may also call `step`, just after the update. So there the first step is
+only offered. If the script's `step` comes before the next step's work, the script counts the steps from
+then on, and takes from each offer what it leaves out. Otherwise the hooks count them.
+"""
+
+import enum
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from watchtrain.records import tables
+from watchtrain.trainer import modules, tensors
+from watchtrain.trainer.recorder import Recorder
+
+
+class _Counter(enum.Enum):
+    HOOKS = enum.auto()
+    UNDECIDED = enum.auto()
+    SCRIPT = enum.auto()
+
+
+class Steps:
+    def __init__(self, recorder: Recorder, is_mid_step: Callable[[], bool]) -> None:
+        self._recorder = recorder
+        self._is_mid_step = is_mid_step
+        self._counter = _Counter.HOOKS
+        self._loss: Any = None  # a float, or a tensor of our own on a GPU
+        self._scaler: Callable[[], Any] | None = None
+        self._offer: tuple[Any, dict[str, Any]] | None = None
+        self._script_names: set[str] = set()  # the script's own values win over those found for it
+        self._logged: dict[str, float] = {}  # for the step under way
+
+    @property
+    def script_counts(self) -> bool:
+        return self._counter is _Counter.SCRIPT
+
+    def expect_script(self) -> None:
+        if self._counter is _Counter.HOOKS:
+            self._counter = _Counter.UNDECIDED
+
+    def add_loss(self, loss: Any) -> None:
+        if loss is not None:
+            self._loss = loss if self._loss is None else tensors.add(self._loss, loss)
+
+    def drop_loss(self) -> None:
+        self._loss = None
+
+    def note_scaler(self, scaler: Any) -> None:
+        self._scaler = weakref.ref(scaler)
+
+    def unscaled(self, loss: Any) -> Any:
+        scaler = self._scaler and self._scaler()
+        own = {} if scaler is None else modules.fields(scaler)
+        if loss is None or not own.get("_enabled") or own.get("_scale") is None:
+            return loss
+        scale = own["_scale"]
+        return tensors.divide(loss, float(tensors.number_in(scale)) if scale.is_cpu else scale)
+
+    def take_loss(self) -> Any:
+        loss = self._loss if self._scaler is None else self.unscaled(self._loss)
+        self._loss = None
+        self._scaler = None
+        return loss
+
+    def end(self, loss: Any, rate: Any) -> None:
+        metrics = {} if rate is None or "lr" in self._script_names else {"lr": rate}
+        if self._counter is _Counter.HOOKS:
+            self._record(loss, metrics)
+        else:
+            self._offer = loss, metrics
+
+    def close_offer(self) -> None:
+        """The next step's work begins."""
+        offer = self._offer
+        if offer is not None:
+            self._offer = None
+            if self._counter is _Counter.UNDECIDED:
+                self._counter = _Counter.HOOKS
+                self._record(*offer)
+
+    def flush(self) -> None:
+        """No step is under way: the pass has ended, or an evaluation begins."""
+        self.close_offer()
+        self._write_logged()
+
+    def script_steps(self, loss: Any, metrics: dict[str, Any]) -> Any:
+        """Adds what the script left out to `metrics`, and returns the loss."""
+        self._counter = _Counter.SCRIPT
+        self._note_script_names(metrics)
+        found, offered = self._offer or (None, {})
+        self._offer = None
+        for name, value in (offered | self._logged).items():
+            if name not in self._script_names:
+                metrics[name] = value
+        self._logged = {}
+        return found if loss is None and "loss" not in self._script_names else loss
+
+    def script_logs(self, values: Mapping[str, Any]) -> None:
+        self._note_script_names(values)
+        if self._offer and self._counter is _Counter.UNDECIDED:
+            self._recorder.metrics.read(values, self._logged.__setitem__)
+        else:
+            self._recorder.log(values)
+
+    def log(self, values: Mapping[str, Any]) -> None:
+        """Values that the script sends elsewhere. Those sent before the update belong to its step."""
+        values = {name: value for name, value in values.items() if name not in self._script_names}
+        if self._is_open() and not self._recorder.evaluating:
+            self._recorder.metrics.read(values, self._hold)
+        elif values:
+            self._recorder.log(values)
+
+    def _is_open(self) -> bool:
+        return self._offer is not None or self._is_mid_step()
+
+    def _hold(self, name: str, value: float) -> None:
+        if not self._is_open():
+            self._recorder.log({name: value})  # it was on a GPU, and its step has ended since
+            return
+        if name in self._logged and self._loss is None:  # no step came for the one before
+            self._write_logged()
+        self._logged[name] = value
+
+    def _record(self, loss: Any, metrics: dict[str, Any]) -> None:
+        self._recorder.step(loss, None, metrics)
+        if self._logged:
+            self._write_logged()
+
+    def _write_logged(self) -> None:
+        logged = self._logged
+        if logged:
+            self._logged = {}
+            self._recorder.log(logged)
+
+    def _note_script_names(self, names: Iterable[str]) -> None:
+        if len(self._script_names) < tables.MAX_METRICS:
+            self._script_names.update(names)

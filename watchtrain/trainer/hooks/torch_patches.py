@@ -1,0 +1,399 @@
+"""Every patch of torch. They turn its calls on the training thread into events, and decide nothing.
+
+Most lie below the public function: scripts import that by name, pickle it, and TorchScript and the
+compiler know it by its identity.
+"""
+
+import sys
+import threading
+from time import monotonic
+from typing import Any
+
+from watchtrain.trainer import modules, tensors
+from watchtrain.trainer.events import Events, ModelCall
+from watchtrain.trainer.faults import warn_of_fault
+from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.recorder import Recorder
+
+_SAVERS = (
+    ("torch.serialization", "_save"),
+    ("torch.serialization", "_legacy_save"),
+    ("safetensors.torch", "serialize_file"),
+    ("torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"),
+)
+# Another thread is followed once the first has made no backward pass for this long.
+_THREAD_HANDOVER_SECONDS = 1.0
+_HOOK_KEY = -0x77617463  # torch counts its own hooks from zero
+# A call that the forward hook sees costs about 2.5 µs, so these are half a percent of a core.
+_EXTRA_CALLS_PER_SECOND = 2000
+_MAX_EXTRA_CALLS = 20_000
+
+
+class TorchPatches:
+    def __init__(self, patches: Patches, events: Events, recorder: Recorder) -> None:
+        self._patches = patches
+        self._events = events
+        self._recorder = recorder
+        self._forward_hook = ForwardHook(events, recorder)
+        self._in_loader = False
+        self._in_backward = False
+        self._backward_time: float | None = None
+        self._stepped_in_backward: Any = None  # an optimizer, until that backward pass ends
+        self._step_depth = 0  # a wrapper or a subclass calls another `step` within its own
+        self._closure_calls: int | None = None  # None outside a `step(closure)`
+        self._in_scaler = False
+        self._in_compiler = False
+        self._has_compiled = False
+
+    def install(self) -> None:
+        on_import = self._patches.on_import
+        on_import("torch", "the waits for batches", self._patch_loaders)
+        on_import("torch", "the forward passes", self._forward_hook.attach)
+        on_import("torch", "the losses", self._patch_autograd)
+        on_import("torch", "the optimizer's steps", self._patch_optimizers)
+        on_import("torch", "the loss scale", self._patch_scaler)
+        on_import("torch", "the loading of checkpoints", self._patch_loading)
+        on_import("torch._dynamo", "the compiled code", self._patch_compiler)
+        for module, name in _SAVERS:
+
+            def patch_saver(found: Any, name: str = name) -> None:
+                self._patches.around(found, name, self._before_save, self._after_save)
+
+            on_import(module, "the checkpoints", patch_saver)
+
+    def listen_again(self) -> None:
+        """From any thread, now and then, so that a model that is called between steps shows progress."""
+        self._forward_hook.arm_if_alone()
+
+    def close(self) -> None:
+        self._forward_hook.detach()
+
+    def _is_training_thread(self) -> bool:
+        return threading.get_ident() == self._recorder.thread
+
+    # Loaders
+
+    def _patch_loaders(self, torch: Any) -> None:
+        loading = torch.utils.data.dataloader
+        self._patches.around(loading._BaseDataLoaderIter, "__next__", self._before_fetch, self._after_fetch)
+        self._patches.around(loading.DataLoader, "__iter__", self._before_open, self._after_open)
+
+    def _enter_loader(self) -> bool:
+        """A dataset's own loader is not the loop's, nor is one that a prefetching thread reads."""
+        if self._in_loader or not self._is_training_thread():
+            return False
+        self._in_loader = True
+        self._forward_hook.disarm()  # transforms are modules too
+        return True
+
+    def _before_open(self, loader: Any) -> bool | None:
+        if not self._enter_loader():
+            return None
+        self._events.on_loader_opening(loader)
+        return True
+
+    def _after_open(self, _: bool, iterator: Any, error: type | None) -> None:
+        self._in_loader = False
+        self._events.on_loader_opened(iterator)
+        self._forward_hook.arm()
+
+    def _before_fetch(self, iterator: Any) -> Any:
+        if not self._enter_loader():
+            return None
+        self._events.on_fetch_began(iterator)
+        return iterator
+
+    def _after_fetch(self, iterator: Any, batch: Any, error: type | None) -> None:
+        self._in_loader = False
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            self._events.on_fetch_ended(iterator, batch, error)
+        self._forward_hook.arm()
+
+    # Backward passes
+
+    def _patch_autograd(self, torch: Any) -> None:
+        self._patches.around(torch.autograd, "_engine_run_backward", self._before_engine, self._after_engine)
+
+    def _before_engine(
+        self,
+        losses: Any,
+        weights: Any,
+        _: Any,
+        create_graph: bool,
+        *__: Any,
+        accumulate_grad: bool,
+        **___: Any,
+    ) -> Any:
+        """Both `backward` and `autograd.grad` come here. Checkpointing comes again, within the first."""
+        torch = sys.modules["torch"]
+        if self._in_backward or not losses or not tensors.is_tensor(losses[0]) or _is_tracing(torch):
+            return None
+        with torch._C.DisableTorchFunction():
+            loss = losses[0]
+            if torch._C._functorch.is_functorch_wrapped_tensor(loss) or tensors.is_capturing(loss):
+                return None
+            if not self._is_training_thread() and not (accumulate_grad and self._follow_this_thread()):
+                return None
+            if self._closure_calls is None:
+                self._step_depth = 0  # in case a step has raised, which skips torch's hook after it
+            else:
+                self._closure_calls += 1
+            # A line search calls its closure many times. The first call gives the loss before the update.
+            if not accumulate_grad or (self._closure_calls or 0) > 1:
+                self._events.on_gradients(loss, not create_graph and not accumulate_grad)
+                return None
+            self._in_backward = True
+            self._backward_time = monotonic()
+            self._forward_hook.disarm()  # checkpointing runs modules again
+            self._events.on_backward_began(loss)
+        return losses, weights
+
+    def _after_engine(self, given: tuple[Any, Any], _: Any, error: type | None) -> None:
+        losses, weights = given
+        optimizer = self._stepped_in_backward
+        self._stepped_in_backward = None
+        self._in_backward = False
+        if error is None:
+            with sys.modules["torch"]._C.DisableTorchFunction():
+                self._events.on_backward_ended(losses[0], _weighted_sum(losses, weights))
+            if optimizer is not None:
+                self._update(optimizer)
+        self._forward_hook.arm()
+
+    def _follow_this_thread(self) -> bool:
+        """One thread is followed: the first to train, or another once that has stopped."""
+        if self._backward_time is not None and monotonic() - self._backward_time < _THREAD_HANDOVER_SECONDS:
+            return False
+        self._recorder.follow_thread(threading.get_ident())
+        return True
+
+    # Updates
+
+    def _patch_optimizers(self, torch: Any) -> None:
+        module = sys.modules["torch.optim.optimizer"]
+        self._patches.around(module.Optimizer, "__init__", _first_argument, self._after_building)
+        self._patches.register(module.register_optimizer_step_pre_hook, self._before_step)
+        self._patches.register(module.register_optimizer_step_post_hook, self._after_step)
+
+    def _after_building(self, optimizer: Any, _: Any, error: type | None) -> None:
+        if error is None:
+            self._events.on_optimizer_built(optimizer)
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        self._step_depth += 1
+        if self._step_depth > 1 or self._in_backward:
+            return
+        if any(map(callable, (*args[1:], *kwargs.values()))):
+            self._closure_calls = 0
+        elif self._is_training_thread():
+            self._events.on_update_began()
+
+    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        self._step_depth = max(self._step_depth - 1, 0)
+        if self._step_depth:
+            return
+        self._closure_calls = None
+        if self._in_backward:
+            # An optimizer for each parameter steps within the backward pass: together they make one update.
+            self._stepped_in_backward = optimizer
+        elif not self._in_scaler:
+            self._update(optimizer)
+
+    def _patch_scaler(self, torch: Any) -> None:
+        scaler = torch.amp.GradScaler
+        self._patches.around(scaler, "scale", self._before_scale)
+        self._patches.around(scaler, "step", self._before_scaler_step, self._after_scaler_step)
+
+    def _before_scale(self, scaler: Any, /, *_: Any, **__: Any) -> None:
+        if self._is_training_thread():
+            self._events.on_scale(scaler)
+
+    def _before_scaler_step(self, scaler: Any, /, optimizer: Any = None, *_: Any, **__: Any) -> Any:
+        """An update that overflows is a step too, whether or not the optimizer is called for it."""
+        if self._in_scaler or optimizer is None:
+            return None
+        self._in_scaler = True
+        self._before_scale(scaler)  # FSDP's scaler has a `scale` of its own
+        return optimizer
+
+    def _after_scaler_step(self, optimizer: Any, _: Any, error: type | None) -> None:
+        self._in_scaler = False
+        if error is None and not self._step_depth:
+            self._update(optimizer)
+
+    def _update(self, optimizer: Any) -> None:
+        torch = sys.modules["torch"]
+        if (self._backward_time is not None and not self._is_training_thread()) or _is_tracing(torch):
+            return
+        with torch._C.DisableTorchFunction():
+            first = next(modules.parameters_of(optimizer), None)
+            if first is not None and not tensors.is_capturing(first):
+                self._events.on_update(optimizer)
+        self._forward_hook.arm()
+
+    # Checkpoints
+
+    def _patch_loading(self, torch: Any) -> None:
+        self._patches.around(torch.serialization, "_load", self._before_load, self._after_load)
+
+    def _before_load(self, *_: Any, **__: Any) -> bool | None:
+        return True if self._is_training_thread() and not self._in_loader else None
+
+    def _after_load(self, _: bool, __: Any, error: type | None) -> None:
+        if error is None:
+            self._events.on_load()
+
+    def _before_save(self, saved: Any = None, *_: Any, **__: Any) -> bool | None:
+        torch = sys.modules["torch"]
+        # Pickling a tensor, as for a broadcast, saves its storage.
+        is_storage = issubclass(type(saved), (torch.TypedStorage, torch.UntypedStorage))
+        if is_storage or self._in_loader or not self._is_training_thread():
+            return None
+        self._events.on_save_began()
+        return True
+
+    def _after_save(self, *_: Any) -> None:
+        self._events.on_save_ended()
+
+    # The compiler
+
+    def _patch_compiler(self, dynamo: Any) -> None:
+        def make_way(*_: Any, **__: Any) -> None:
+            self._make_way_for_compiler(dynamo)
+
+        # `torch.compile` makes the first. Export and the rest go straight to the second.
+        self._patches.around(dynamo.eval_frame.OptimizeContext, "__init__", make_way)
+        self._patches.around(dynamo.symbolic_convert.InstructionTranslator, "__init__", make_way)
+        if any(dynamo.eval_frame.cached_backends.values()):
+            make_way()
+
+    def _make_way_for_compiler(self, dynamo: Any) -> None:
+        """The compiler would trace a global forward hook, and guard on it."""
+        if self._has_compiled:
+            return
+        self._has_compiled = True
+        self._forward_hook.detach()
+        self._patches.hide_from_compiler(dynamo)
+        self._patches.around(dynamo.convert_frame, "_compile", self._before_compile, self._after_compile)
+        self._patches.around(dynamo.eval_frame.OptimizedModule, "__call__", self._before_compiled_call)
+        self._events.on_forwards_hidden()
+
+    def _before_compile(self, *_: Any, **__: Any) -> float | None:
+        if self._in_compiler or not self._is_training_thread():
+            return None
+        self._in_compiler = True
+        return monotonic()
+
+    def _after_compile(self, began: float, *_: Any) -> None:
+        self._in_compiler = False
+        self._events.on_compiled(monotonic() - began)
+
+    def _before_compiled_call(self, module: Any, /, *args: Any, **_: Any) -> None:
+        if self._is_training_thread() and not self._in_loader and not self._in_backward:
+            _emit_forward(self._events, module, args)
+
+
+class ForwardHook:
+    """A global forward pre-hook that sees the script's own calls of modules.
+
+    While it is there, torch takes a slower path for every module. So it removes itself at the first
+    call, and the next fetch, backward pass or update puts it back. It stays longer where a listener
+    asks for the next call too, within a budget. Nothing is stored on a module.
+    """
+
+    def __init__(self, events: Events, recorder: Recorder) -> None:
+        self._events = events
+        self._recorder = recorder
+        self._hooks: dict[int, Any] | None = None
+        self._call_code: Any = None  # of the function through which torch calls every module
+        self._extra_calls = float(_MAX_EXTRA_CALLS)
+        self._refilled = monotonic()
+
+    def attach(self, torch: Any) -> None:
+        self._hooks = torch.nn.modules.module._global_forward_pre_hooks
+        self._call_code = torch.nn.Module._call_impl.__code__
+        self.arm()
+
+    def detach(self) -> None:
+        hooks = self._hooks
+        self._hooks = None
+        if hooks is not None:
+            hooks.pop(_HOOK_KEY, None)
+
+    def arm(self) -> None:
+        if self._hooks is not None:
+            self._hooks[_HOOK_KEY] = self._called
+
+    def arm_if_alone(self) -> None:
+        """The training thread may be going through the script's own global hooks, if it has any."""
+        if self._hooks is not None and not self._hooks:
+            self._hooks[_HOOK_KEY] = self._called
+
+    def disarm(self) -> None:
+        if self._hooks is not None:
+            self._hooks.pop(_HOOK_KEY, None)
+
+    def _called(self, module: Any, args: tuple[Any, ...]) -> None:
+        try:
+            is_ours = threading.get_ident() == self._recorder.thread and not self._recorder.fetching
+            own = modules.fields(module)
+            is_model = own.get("_modules") or own.get("_parameters")  # not a loss function or a transform
+            wants_more = True
+            if is_ours and is_model and not self._is_nested():
+                wants_more = _emit_forward(self._events, module, args)
+            if not (wants_more and self._spend_one_call()):
+                self.disarm()
+        except Exception as error:
+            self.detach()
+            warn_of_fault(error, "the forward passes")
+
+    def _is_nested(self) -> bool:
+        calls = 0
+        frame: Any = sys._getframe(2)
+        while frame is not None and calls < 2:
+            calls += frame.f_code is self._call_code
+            frame = frame.f_back
+        return calls == 2
+
+    def _spend_one_call(self) -> bool:
+        if self._extra_calls < 1:
+            now = monotonic()
+            self._extra_calls = min((now - self._refilled) * _EXTRA_CALLS_PER_SECOND, _MAX_EXTRA_CALLS)
+            self._refilled = now
+        self._extra_calls -= 1
+        return self._extra_calls >= 1
+
+
+def _emit_forward(events: Events, module: Any, args: tuple[Any, ...]) -> bool:
+    torch = sys.modules["torch"]
+    if torch._C._get_tracing_state() or _is_tracing(torch):
+        return False
+    with torch._C.DisableTorchFunction():
+        return events.on_forward(
+            ModelCall(module, args, torch.is_grad_enabled(), modules.is_training(module))
+        )
+
+
+def _is_tracing(torch: Any) -> bool:
+    """With fake tensors or proxies, as in export, nothing is being trained."""
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
+
+
+def _first_argument(first: Any, /, *_: Any, **__: Any) -> Any:
+    return first
+
+
+def _weighted_sum(losses: Any, weights: Any) -> Any:
+    """The number that a backward pass differentiates. torch has filled in ones for missing weights."""
+    total = None
+    for loss, weight in zip(losses, weights, strict=False):
+        if not (tensors.is_tensor(loss) and tensors.is_tensor(weight)):
+            return None
+        value = tensors.weighted_copy(loss, weight)
+        if value is None:
+            return None
+        total = value if total is None else tensors.add(total, value)
+    return total
