@@ -86,7 +86,8 @@ def test_a_login_node_follows_and_takes_stacks_through_files_alone(lab, nodes):
     until(lambda: follower.refresh() and follower.run.age_seconds < 2)
 
     (lab.folder / "done").touch()
-    (verdict,) = said(ranks)
+    where, verdict = said(ranks)
+    assert "this run is stored in" in where
     assert "with no warning" in verdict
     assert "with no warning" in tail.communicate()[0].splitlines()[-1]
     assert lab.report()["run"]["hosts"] == ["node0", "node1"]

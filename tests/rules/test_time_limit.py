@@ -41,9 +41,12 @@ def test_a_job_that_outlives_its_limit_has_been_extended():
 
 
 def test_death_at_the_limit_takes_the_warnings_place_and_death_before_it_does_not():
-    for seconds, kinds in ((300, ["time-limit"]), (100, ["crash", "time-limit"])):
+    for seconds, kinds, severity in (
+        (300, ["time-limit"], "critical"),
+        (100, ["crash", "time-limit"], "warning"),
+    ):
         host = job(7200, 300)
         train(host, seconds)
-        host.end("killed", signal="SIGKILL")
+        host.end("killed", signal="SIGTERM")
         found = [trouble.finding for trouble in troubles(host.run)]
-        assert ([finding.kind for finding in found], found[0].severity) == (kinds, "critical")
+        assert ([finding.kind for finding in found], found[0].severity) == (kinds, severity)
