@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from watchtrain.collector import alert_sinks
 from watchtrain.collector.alert_sinks import Notifier, Sink
-from watchtrain.collector.bulletins import MARKER_WAIT_SECONDS, MarkerFiles
+from watchtrain.collector.marker_files import MARKER_WAIT_SECONDS, MarkerFiles
 from watchtrain.collector.threads import in_background
 from watchtrain.model import words
 from watchtrain.model.host import Host

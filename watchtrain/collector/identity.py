@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from watchtrain.collector.bulletins import create_exclusively
 from watchtrain.collector.deadline import job_id
+from watchtrain.collector.marker_files import create_exclusively
 from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 from watchtrain.runs.catalog import summarize_folder

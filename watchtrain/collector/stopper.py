@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from watchtrain.collector import stopping
 from watchtrain.collector.alerts import REPEAT_SECONDS, Alerts
-from watchtrain.collector.bulletins import MARKER_WAIT_SECONDS, MarkerFiles
+from watchtrain.collector.marker_files import MARKER_WAIT_SECONDS, MarkerFiles
 from watchtrain.collector.threads import in_background
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
