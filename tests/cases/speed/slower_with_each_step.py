@@ -1,8 +1,6 @@
-"""All predictions so far are concatenated and sorted again at each step.
+"""All errors so far are scored again at each step.
 
 expect: slowdown
-alone: a slowdown is only information when other processes may have caused it
-allow: memory-leak
 """
 
 import time
@@ -11,17 +9,21 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-inputs = torch.randn(4096, 64)
-loader = DataLoader(TensorDataset(inputs, inputs[:, :1].tanh()), batch_size=64, shuffle=True)
-model = nn.Sequential(nn.Linear(64, 768), nn.ReLU(), nn.Linear(768, 768), nn.ReLU(), nn.Linear(768, 1))
-optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+
+def score(errors):
+    time.sleep(3e-6 * len(errors) ** 2)  # cause
+    return sorted(errors)[len(errors) // 2]
+
+
+inputs = torch.randn(64 * 260, 64)
+model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1))
+optimizer = torch.optim.Adam(model.parameters(), 1e-3)
 errors = []
-end = time.process_time() + 22
-while time.process_time() < end:
-    for features, target in loader:
-        error = (model(features) - target).abs()
-        optimizer.zero_grad()
-        error.mean().backward()
-        optimizer.step()
-        errors += error.flatten().tolist()
-        median_error = sorted(errors)[len(errors) // 2]  # cause
+for features, target in DataLoader(TensorDataset(inputs, inputs[:, :1].tanh()), batch_size=64):
+    error = (model(features) - target).abs().mean()
+    time.sleep(0.03)  # a larger model's work, at a pace that the machine's load does not change
+    optimizer.zero_grad()
+    error.backward()
+    optimizer.step()
+    errors.append(error.item())
+    median_error = score(errors)

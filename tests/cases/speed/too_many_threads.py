@@ -1,7 +1,7 @@
 """torch is given many more threads than there are cores.
 
 expect: oversubscribed
-alone: it takes every core
+alone: it takes a whole core
 names: threads
 """
 
@@ -11,10 +11,12 @@ import time
 import torch
 from torch import nn
 
-torch.set_num_threads(16 * len(os.sched_getaffinity(0)))
+# On one core, the job gets most of the time that it asks for even if the machine is busy.
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+torch.set_num_threads(32)
 model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Conv2d(32, 3, 3))
 optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-end = time.monotonic() + 12
+end = time.monotonic() + 20
 while time.monotonic() < end:
     images = torch.randn(32, 3, 38, 38)
     optimizer.zero_grad()

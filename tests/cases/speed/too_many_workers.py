@@ -1,7 +1,7 @@
 """Many more busy workers than there are cores.
 
 expect: oversubscribed
-alone: it takes every core
+alone: it takes a whole core
 names: num_workers
 """
 
@@ -21,10 +21,12 @@ class Augmented(Dataset):
         return torch.randn(60_000).sort().values[::1000]
 
 
+# On one core, the job gets most of the time that it asks for even if the machine is busy.
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 model = nn.Sequential(nn.Linear(60, 256), nn.ReLU(), nn.Linear(256, 60))
 optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-end = time.monotonic() + 14
-for batch in DataLoader(Augmented(), batch_size=8, num_workers=6 * len(os.sched_getaffinity(0))):
+end = time.monotonic() + 25
+for batch in DataLoader(Augmented(), batch_size=8, num_workers=16):
     optimizer.zero_grad()
     nn.functional.mse_loss(model(batch), batch).backward()
     optimizer.step()
