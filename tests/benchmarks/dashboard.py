@@ -31,7 +31,7 @@ from tests.benchmarks.isolation import QUIET, leave_the_network
 from tests.support.processes import WATCHTRAIN, until
 from tests.support.streams import FakeHost
 from tests.tui.terminal import Terminal
-from watchtrain.records import frames, hardware, tables
+from watchtrain.records import framing, hardware, tables
 from watchtrain.records.registry import encode
 from watchtrain.records.stacks import Frame, Site, SiteNumber
 
@@ -156,7 +156,7 @@ def write_run(runs: str, steps: int, *, over_a_day: bool) -> None:
                 file.writelines(tables.row_frames(layouts[0], batch.tobytes()))
             for layout in layouts[1:]:
                 reading = [fake.now + second + 1, 0, *[1] * (len(layout.columns) - 2)]
-                file.write(frames.frame(layout.channel, np.array(reading, float).tobytes()))
+                file.write(framing.frame(layout.channel, np.array(reading, float).tobytes()))
     write_summary(fake, runs)
 
 

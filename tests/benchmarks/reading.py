@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.support.processes import WATCHTRAIN
 from tests.support.streams import FakeHost
 from watchtrain.common import paths
-from watchtrain.runs.logs.event_messages import checksum, checksums
+from watchtrain.runs.importers.event_messages import checksum, checksums
 from watchtrain.runs.summarize import summarize
 from watchtrain.runs.summary import write_summary
 

@@ -14,7 +14,7 @@ from tests.support import sshd
 from tests.support.processes import until
 from tests.support.streams import FakeHost
 from watchtrain.runs.follower import Follower
-from watchtrain.runs.remote.client import RemoteFeed, remote_runs
+from watchtrain.runs.ssh.client import RemoteFeed, remote_runs
 
 
 def _figures(lab, far):

@@ -5,7 +5,7 @@ import pytest
 from tests.support.processes import until
 from tests.support.streams import START, FakeHost
 from watchtrain.cli.main import main
-from watchtrain.records import frames
+from watchtrain.records import framing
 from watchtrain.records.findings import Finding
 from watchtrain.records.stacks import Frame
 
@@ -81,7 +81,7 @@ def test_users_text_cannot_drive_the_terminal(runs_folder, command):
 def test_a_newer_format_gets_a_clear_message_and_hides_no_other_run(runs_folder, command):
     saved(runs_folder)
     (runs_folder / "future").mkdir()
-    (runs_folder / "future" / "0000-00000-0.wt").write_bytes(frames.preamble(2))
+    (runs_folder / "future" / "0000-00000-0.wt").write_bytes(framing.preamble(2))
     assert "upgrade watchtrain" in command("report", "future", status=2)
     assert {run["id"] for run in json.loads(command("ls", "--json"))} == {"fake01", "future"}
 

@@ -11,8 +11,9 @@ from tests.support.processes import until
 from watchtrain.collector.ring_reader import RingReader
 from watchtrain.common import ring
 from watchtrain.records import tables
-from watchtrain.records.decoder import Decoder, Rows
+from watchtrain.records.decoder import Decoder
 from watchtrain.records.lifecycle import Plan
+from watchtrain.records.rows import Rows
 from watchtrain.trainer import faults
 from watchtrain.trainer.outbox import Outbox
 

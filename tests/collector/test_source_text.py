@@ -8,7 +8,7 @@ from tests.support.processes import until
 from watchtrain.collector.source_text import SourceTexts
 from watchtrain.common.source_files import SourceFiles
 from watchtrain.records.lifecycle import Plan, Trainer
-from watchtrain.records.observations import Leak
+from watchtrain.records.observations import VariableUse
 from watchtrain.records.stacks import Frame, Stack
 from watchtrain.trainer.endings import ending_for
 
@@ -36,7 +36,7 @@ def test_a_file_that_hangs_costs_only_its_own_text(tmp_path):
 
 def test_names_from_the_script_are_masked():
     holder = "cache['https://host/a.tar?sig=swordfish']"
-    leak = Leak(0, holder, "tensors", False, 1, 1.0, 1.0, 0.0, "cpu", 1, written=holder)
+    leak = VariableUse(0, holder, written=holder)
     for item in (leak, Plan(0, "sweep token=swordfish")):
         assert "swordfish" not in str(SourceTexts().complete(item))
 

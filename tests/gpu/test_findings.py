@@ -4,7 +4,7 @@ import pytest
 
 from watchtrain.records import tables
 from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, CudaDevice, Gpu
-from watchtrain.rules.death import cause_of_death
+from watchtrain.rules.crash import cause_of_death
 
 
 def card_of(run):

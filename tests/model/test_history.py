@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.streams import START, FakeHost
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.run import Run
 from watchtrain.model.table import Table
 from watchtrain.records import tables
@@ -114,15 +115,15 @@ def test_a_wait_that_was_not_measured_is_unknown():
 @pytest.mark.parametrize(
     ("shown", "expected"),
     [
-        (words.duration(0.0412), "41 ms"),
-        (words.duration(0.99996), "1 s"),
-        (words.duration(1080), "18 min"),
-        (words.duration(7300), "2 h 02 min"),
-        (words.duration(None), words.UNKNOWN),
-        (words.size(9.1 * 2**30), "9.1 GiB"),
-        (words.number(math.nan), "NaN"),
-        (words.ranks([4, 0, 1, 2]), "ranks 0-2, 4"),
-        (words.printable("a\x1b[2J\u202eb\n"), "a\\x1b[2J\\u202eb\\n"),
+        (formatting.duration(0.0412), "41 ms"),
+        (formatting.duration(0.99996), "1 s"),
+        (formatting.duration(1080), "18 min"),
+        (formatting.duration(7300), "2 h 02 min"),
+        (formatting.duration(None), formatting.UNKNOWN),
+        (formatting.size(9.1 * 2**30), "9.1 GiB"),
+        (formatting.number(math.nan), "NaN"),
+        (formatting.ranks([4, 0, 1, 2]), "ranks 0-2, 4"),
+        (formatting.printable("a\x1b[2J\u202eb\n"), "a\\x1b[2J\\u202eb\\n"),
     ],
 )
 def test_words(shown, expected):

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from tests.support.streams import FakeHost
 from watchtrain.model.run import Run
-from watchtrain.records import frames, tables
-from watchtrain.records.decoder import Decoder, Rows
+from watchtrain.records import framing, tables
+from watchtrain.records.decoder import Decoder
 from watchtrain.records.encoder import Encoder
 from watchtrain.records.lifecycle import Notice
 from watchtrain.records.registry import TYPES
+from watchtrain.records.rows import Rows
 from watchtrain.records.wire import Chunk
 from watchtrain.rules.verdict import troubles
 
@@ -65,7 +66,7 @@ def test_values_come_back_exactly_however_the_bytes_are_cut(batches, piece_size)
 @pytest.mark.parametrize("piece_size", [1000, 20_001, 10**7])
 def test_many_small_frames_read_the_same_in_bulk(piece_size):
     encoder, expected = Encoder(), np.random.default_rng(0).random(3000)
-    expected[1234] = struct.unpack("<d", frames.SYNC * 2)[0]  # looks like the start of a frame
+    expected[1234] = struct.unpack("<d", framing.SYNC * 2)[0]  # looks like the start of a frame
     data = encoder.begin() + encoder.encode(step_rows(n + 1, [loss]) for n, loss in enumerate(expected))
     losses, _ = decoded_losses(data[at : at + piece_size] for at in range(0, len(data), piece_size))
     np.testing.assert_array_equal(losses, expected)
@@ -116,13 +117,13 @@ def test_a_lost_block_at_the_start_costs_only_what_was_in_it(start):
 
 
 def test_a_newer_format_is_refused_by_name():
-    with pytest.raises(frames.FormatError, match=r"format 2.*upgrade watchtrain"):
-        Decoder().feed(frames.preamble(2))
+    with pytest.raises(framing.FormatError, match=r"format 2.*upgrade watchtrain"):
+        Decoder().feed(framing.preamble(2))
 
 
 def test_an_oversized_record_is_refused():
-    with pytest.raises(frames.FormatError, match="over the limit"):
-        Encoder().encode([Notice("big", "x" * frames.MAX_FRAME_BYTES)])
+    with pytest.raises(framing.FormatError, match="over the limit"):
+        Encoder().encode([Notice("big", "x" * framing.MAX_FRAME_BYTES)])
 
 
 @given(st.binary(max_size=300), st.integers(0, 2**40))
@@ -154,6 +155,8 @@ ROWS = st.lists(st.floats(width=32), min_size=7, max_size=21).map(
 def test_nonsense_with_good_checksums_never_breaks_the_reader(nonsense, noise):
     data, _ = small_run(2)
     with np.errstate(all="ignore"):
-        run = opened(data + b"".join(frames.frame(channel, payload) for channel, payload in nonsense) + noise)
+        run = opened(
+            data + b"".join(framing.frame(channel, payload) for channel, payload in nonsense) + noise
+        )
         troubles(run)
     assert {0.1, 1.1} <= set(run.ranks[0].history.curve("loss").values)

@@ -5,7 +5,7 @@ import pytest
 from tests.support.streams import FakeHost
 from watchtrain.records import tables
 from watchtrain.records.wire import Presence
-from watchtrain.rules.death import cause_of_death
+from watchtrain.rules.crash import cause_of_death
 
 
 @pytest.mark.parametrize("status", ["gone", "silent"])

@@ -8,9 +8,9 @@ from watchtrain.records.hardware import CudaDevice
 from watchtrain.records.lifecycle import Threads, WorkersUseGpu
 from watchtrain.records.observations import Loader
 from watchtrain.records.stacks import Frame, Site
-from watchtrain.rules import loading, pauses, slowdown
+from watchtrain.rules import input_pipeline, pauses, slowdown
 
-RULES = (*loading.RULES, *slowdown.RULES, *pauses.RULES)
+RULES = (*input_pipeline.RULES, *slowdown.RULES, *pauses.RULES)
 
 
 def site(line, text="work()", call="", phase=tables.TRAINING, fetching=False, worker=False):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from watchtrain.records import frames, hardware, tables
+from watchtrain.records import framing, hardware, tables
 from watchtrain.records.lifecycle import Opening, Plan, Trainer
 from watchtrain.records.registry import encode
 from watchtrain.records.stacks import Frame, Site, SiteNumber
@@ -44,9 +44,9 @@ def _body(per_host, seconds, end, slow_local_rank):
     layouts, timed = [], []
     for local in range(per_host):
         for table, label, columns, rows in _tables(seconds, end, local == slow_local_rank):
-            channel = frames.FIRST_ROWS_CHANNEL + len(layouts)
+            channel = framing.FIRST_ROWS_CHANNEL + len(layouts)
             layouts.append(tables.Layout(channel, table, local, label, columns))
-            timed += [(row[0], frames.frame(channel, row.tobytes())) for row in rows]
+            timed += [(row[0], framing.frame(channel, row.tobytes())) for row in rows]
     return layouts, b"".join(frame for _, frame in sorted(timed, key=lambda pair: pair[0]))
 
 
@@ -64,7 +64,7 @@ def write_fleet(runs, hosts=128, per_host=8, seconds=600, slow_rank=-1):
             records += [Trainer(rank, hosts * per_host, rank, end - seconds), Plan(rank, "fleet", 10**6)]
         records += [SiteNumber(*pair) for pair in enumerate(_SITES)]
         records += [layout._replace(rank=first + layout.rank) for layout in layouts]
-        (folder / f"{stream}.wt").write_bytes(frames.preamble() + b"".join(map(encode, records)) + body)
+        (folder / f"{stream}.wt").write_bytes(framing.preamble() + b"".join(map(encode, records)) + body)
         summary = Summary(
             id="fleet",
             name="fleet",

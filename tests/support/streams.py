@@ -7,9 +7,9 @@ import numpy as np
 
 from watchtrain.model.run import Run
 from watchtrain.records import tables
-from watchtrain.records.decoder import Rows
 from watchtrain.records.encoder import Encoder, one_row
 from watchtrain.records.lifecycle import Ending, Opening, Plan, Trainer
+from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import SiteNumber
 from watchtrain.rules.engine import Engine
 from watchtrain.runs.summary import StreamName

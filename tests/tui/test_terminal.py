@@ -15,7 +15,7 @@ from tests.support import sshd
 from tests.support.processes import WATCHTRAIN, until
 from tests.tui import scenes
 from tests.tui.terminal import Terminal
-from watchtrain.records import frames
+from watchtrain.records import framing
 from watchtrain.runs.pointers import leave_pointer
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
@@ -131,7 +131,7 @@ def test_there_are_fallbacks_without_braille(lab):
 def test_a_run_of_a_newer_format_is_refused_in_words(lab):
     folder = lab.runs / "future"
     folder.mkdir(parents=True)
-    (folder / "0.wt").write_bytes(frames.preamble(frames.FORMAT_VERSION + 1))
+    (folder / "0.wt").write_bytes(framing.preamble(framing.FORMAT_VERSION + 1))
     with attach(lab, str(folder), size=(160, 24)) as terminal:
         assert "Traceback" not in terminal.wait_for("upgrade")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rich.cells import get_character_cell_size
 
 from watchtrain.charts.inks import Ink, Paper
-from watchtrain.model.words import printable
+from watchtrain.common.formatting import printable
 
 Cells = NDArray[np.uint32]
 Span = tuple[str, int]  # text and its ink

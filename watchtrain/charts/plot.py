@@ -12,7 +12,7 @@ from watchtrain.charts.grid import BLANK, Cells, Grid, Rect, cell
 from watchtrain.charts.inks import Ink, pale
 from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN, Scale, linear_scale, log_scale
 from watchtrain.charts.units import NUMBER, Unit
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 # What NaN is in a line: the user's own value, a reading that failed, or a row that is about something else.
 NanMeaning = Literal["value", "unknown", "absent"]

@@ -8,7 +8,7 @@ import numpy as np
 from watchtrain.charts.buckets import Indices
 from watchtrain.charts.grid import INK_SHIFT, Cells
 from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 BRAILLE = 0x2800
 DOT_BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # left and right, from the bottom up

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from watchtrain.charts.units import NUMBER, Unit
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 DOTS_ACROSS, DOTS_DOWN = 2, 4  # in a braille cell
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 
 
 class Unit(NamedTuple):
@@ -27,20 +27,20 @@ class Unit(NamedTuple):
 
 
 def _suffixed(suffix: str) -> Callable[[float], str]:
-    return lambda value: f"{value:.0f}{suffix}" if math.isfinite(value) else words.UNKNOWN
+    return lambda value: f"{value:.0f}{suffix}" if math.isfinite(value) else formatting.UNKNOWN
 
 
 def _cores(value: float) -> str:
-    return f"{round(value, 2 if value < 1 else 1):g}" if math.isfinite(value) else words.UNKNOWN
+    return f"{round(value, 2 if value < 1 else 1):g}" if math.isfinite(value) else formatting.UNKNOWN
 
 
 _SIZES = tuple((1024.0**power, suffix) for power, suffix in enumerate(("B", "KiB", "MiB", "GiB", "TiB")))
 
-NUMBER = Unit(words.number, ((1, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")), from_zero=False)
-SECONDS = Unit(words.duration, ((1e-6, "µs"), (1e-3, "ms"), (1, "s")))
-BYTES = Unit(words.size, _SIZES)
-BYTES_PER_SECOND = Unit(lambda value: words.size(value) + "/s" * math.isfinite(value), _SIZES)
-SHARE = Unit(words.percent, ((0.01, "%"),))
+NUMBER = Unit(formatting.number, ((1, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")), from_zero=False)
+SECONDS = Unit(formatting.duration, ((1e-6, "µs"), (1e-3, "ms"), (1, "s")))
+BYTES = Unit(formatting.size, _SIZES)
+BYTES_PER_SECOND = Unit(lambda value: formatting.size(value) + "/s" * math.isfinite(value), _SIZES)
+SHARE = Unit(formatting.percent, ((0.01, "%"),))
 CORES = Unit(_cores, ((1, ""),))
 WATTS = Unit(_suffixed(" W"), ((1, "W"),))
 CELSIUS = Unit(_suffixed(" °C"), ((1, "°C"),), from_zero=False)

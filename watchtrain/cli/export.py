@@ -5,7 +5,7 @@ import sys
 
 from watchtrain.cli import output
 from watchtrain.cli.arguments import RUN_HELP, not_empty
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.report.export import as_csv, as_json_lines, export_columns
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.follower import load
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     loaded = load(arguments.run)
     ranks = [rank for number, rank in sorted(loaded.ranks.items()) if arguments.rank in (None, number)]
     if not ranks:
-        raise RunError(f"there is no rank {arguments.rank}: the run has {words.ranks(loaded.ranks)}")
+        raise RunError(f"there is no rank {arguments.rank}: the run has {formatting.ranks(loaded.ranks)}")
     for notice in loaded.notices:
         output.complain(notice)
     write = as_csv if arguments.format == "csv" else as_json_lines

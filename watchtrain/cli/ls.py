@@ -3,7 +3,7 @@ import json
 
 from watchtrain.cli import output
 from watchtrain.cli.arguments import not_empty
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.report import layout
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.sources import list_runs
@@ -58,9 +58,9 @@ def _as_row(run: Summary) -> tuple[str, ...]:
         layout.shortened(run.name, _MAX_NAME_LENGTH),
         run.state,
         layout.progress(run.step, run.total_steps),
-        words.duration(run.eta_seconds),
-        run.job or words.UNKNOWN,
+        formatting.duration(run.eta_seconds),
+        run.job or formatting.UNKNOWN,
         layout.clock(run.started),
-        words.size(run.size_bytes),
+        formatting.size(run.size_bytes),
         f"{run.worst_kind} ({run.worst_severity})" if run.worst_kind else run.worst_message or "",
     )

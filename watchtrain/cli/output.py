@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from watchtrain.model.words import printable
+from watchtrain.common.formatting import printable
 
 
 def open_streams() -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 
 from watchtrain.runs.errors import RunError
-from watchtrain.runs.remote.server import Server
+from watchtrain.runs.ssh.server import Server
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

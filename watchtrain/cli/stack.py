@@ -4,7 +4,7 @@ import time
 
 from watchtrain.cli import output
 from watchtrain.cli.arguments import RUN_HELP, not_empty
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.report.stacks import stack_json, stack_lines
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     output.say(f"{host.name} did not answer: its stacks are the last ones stored" for host in silent)
     output.say(["", *stack_lines(stacks, several_ranks=len(state.ranks) > 1, whole=arguments.all)])
     if dead := [rank.number for rank in state.current_ranks if rank.state != state.state]:
-        output.say([f"No longer running: {words.ranks(dead)}"])
+        output.say([f"No longer running: {formatting.ranks(dead)}"])
     return 0
 
 

@@ -14,7 +14,7 @@ from watchtrain.report.closing import closing_lines
 from watchtrain.report.findings import finding_line
 from watchtrain.report.status import status_line
 from watchtrain.report.unchecked import unchecked
-from watchtrain.rules.death import restart_expected
+from watchtrain.rules.crash import restart_expected
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.follower import Follower

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from watchtrain.collector.threads import in_background
-from watchtrain.model.words import printable
+from watchtrain.common.formatting import printable
 
 COMMAND_SECONDS = 30.0
 _MAX_QUEUED = 64

@@ -9,7 +9,7 @@ from watchtrain.collector import alert_sinks
 from watchtrain.collector.alert_sinks import Notifier, Sink
 from watchtrain.collector.marker_files import MARKER_WAIT_SECONDS, MarkerFiles
 from watchtrain.collector.threads import in_background
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.records.findings import SEVERITIES, Finding, kind_of
@@ -190,4 +190,4 @@ class Alerts:
 
 def _title(run: Run, host: Host, subject: str) -> str:
     job = f" (job {host.opening.job})" if host.opening.job else ""
-    return words.printable(f"{run.name}{job}: {subject}")
+    return formatting.printable(f"{run.name}{job}: {subject}")

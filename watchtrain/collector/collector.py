@@ -32,7 +32,7 @@ from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import AtPrompt, Muted, Notice, Opening, Signalled, State
 from watchtrain.records.registry import Record, encode
 from watchtrain.records.wire import Chunk, Options, Sync, Viewer
-from watchtrain.rules.death import cause_of_death, restart_expected
+from watchtrain.rules.crash import cause_of_death, restart_expected
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs import liveness
 from watchtrain.runs.pointers import leave_pointer

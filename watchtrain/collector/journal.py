@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from watchtrain.collector.threads import keep_running
 from watchtrain.common import paths
 from watchtrain.records import tables
-from watchtrain.records.decoder import Rows
 from watchtrain.records.encoder import Encoder
 from watchtrain.records.lifecycle import Dropped
 from watchtrain.records.registry import Record
+from watchtrain.records.rows import Rows
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk
 from watchtrain.runs.summary import (
     StreamName,

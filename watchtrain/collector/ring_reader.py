@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from watchtrain.common import ring
-from watchtrain.records import frames
+from watchtrain.records import framing
 
 
 class RingReader:
@@ -54,11 +54,11 @@ def _frames_of(data: bytes) -> bytes:
         if channel:
             whole = starts[chosen][ends[chosen] - starts[chosen] == width]
             whole = whole[words[whole] != 0]  # a row starts with its time, which is never zero
-            pieces.append(frames.frame(channel, words[whole[:, None] + np.arange(width)].tobytes()))
+            pieces.append(framing.frame(channel, words[whole[:, None] + np.arange(width)].tobytes()))
         else:
             for start, end in zip(starts[chosen], ends[chosen], strict=True):
                 entry = data[8 * start : 8 * end]
-                spans, used, _ = frames.split(entry)
+                spans, used, _ = framing.split(entry)
                 if spans:
                     pieces.append(entry[:used])
     return b"".join(pieces)

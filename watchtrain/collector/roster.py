@@ -9,9 +9,9 @@ from watchtrain.collector.server import Peer
 from watchtrain.collector.stacks import last_sample
 from watchtrain.collector.trainers import Followed, Sampled
 from watchtrain.records import tables
-from watchtrain.records.decoder import Rows
 from watchtrain.records.lifecycle import Ending, Trainer
 from watchtrain.records.registry import Record, encode, is_fact
+from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import Site, SiteNumber, Stacks
 from watchtrain.records.wire import Leaving, Samples, Sync, Worker
 

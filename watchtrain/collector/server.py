@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 from watchtrain.collector.ring_reader import RingReader
 from watchtrain.records import tables
-from watchtrain.records.decoder import Decoder, Rows
-from watchtrain.records.frames import FormatError
+from watchtrain.records.decoder import Decoder
+from watchtrain.records.framing import FormatError
 from watchtrain.records.lifecycle import Dropped, Ending, Trainer
 from watchtrain.records.registry import Record
+from watchtrain.records.rows import Rows
 from watchtrain.records.wire import Sync
 
 # A viewer that falls this far behind is cut off. It catches up from the file when it wakes.

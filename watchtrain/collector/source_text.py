@@ -11,10 +11,10 @@ from watchtrain.common import user_code
 from watchtrain.common.redaction import mask_text
 from watchtrain.common.source_files import SourceFiles, shown_line
 from watchtrain.records import observations
-from watchtrain.records.decoder import Rows
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Failure, Plan, Trainer
 from watchtrain.records.registry import Record
+from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import TRACEBACK_PLACE, Frame, SourceText
 from watchtrain.records.wire import Samples
 

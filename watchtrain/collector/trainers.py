@@ -10,9 +10,9 @@ from watchtrain.collector.exits import ExitWatch
 from watchtrain.collector.server import Peer
 from watchtrain.common import status_page
 from watchtrain.records import tables
-from watchtrain.records.decoder import Rows
 from watchtrain.records.encoder import one_row
 from watchtrain.records.lifecycle import Ending, Trainer
+from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import Site
 from watchtrain.records.wire import Leaving, Samples
 from watchtrain.runs import liveness

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 Indices = NDArray[np.intp]
 

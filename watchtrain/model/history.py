@@ -9,7 +9,7 @@ import numpy as np
 from watchtrain.common import metric_names
 from watchtrain.model.table import Table, in_time_order, with_room
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats, Rows
+from watchtrain.records.rows import Floats, Rows
 
 # One row for each second in which steps ended: the last step's number, how many there were, their
 # summed times, and the longest one.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from watchtrain.model.table import with_room
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 from watchtrain.records.stacks import Site
 
 

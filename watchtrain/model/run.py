@@ -9,10 +9,11 @@ from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.states import combined_state
 from watchtrain.records import tables
-from watchtrain.records.decoder import Decoder, Rows
+from watchtrain.records.decoder import Decoder
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Dropped, Ending, Notice, Opening, Plan, State, Trainer
 from watchtrain.records.registry import Record, is_fact
+from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import Site, SiteNumber, Stacks
 from watchtrain.records.wire import Presence
 

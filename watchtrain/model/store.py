@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Any, TypeVar
 
 from watchtrain.model.table import Table
-from watchtrain.records.decoder import Rows
 from watchtrain.records.registry import Record
+from watchtrain.records.rows import Rows
 
 _Fact = TypeVar("_Fact")
 

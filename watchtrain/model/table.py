@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 
 def with_room(data: Floats, used: int, needed: int) -> Floats:

@@ -1,18 +1,18 @@
 """Bytes in, records out. Rows are gathered with NumPy, however many frames they came in."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from watchtrain.records import findings, frames, hardware, lifecycle, observations, tables, wire  # noqa: F401
+from watchtrain.records import findings, framing, hardware, lifecycle, observations, tables, wire  # noqa: F401
 from watchtrain.records.registry import TYPES, Record
+from watchtrain.records.rows import Rows
 from watchtrain.records.tables import Layout
 
-Floats = NDArray[np.float64]
 _Indices = NDArray[np.int64]
 
 # Below this, walking the frames one by one beats NumPy's fixed costs.
@@ -23,14 +23,6 @@ _LEADING_COLUMNS = {
     tables.PROFILE: tables.PROFILE_COLUMNS,
 }
 _json_decoders: dict[int, msgspec.json.Decoder[Any]] = {}
-
-
-class Rows(NamedTuple):
-    table: str
-    rank: int | None
-    label: str
-    columns: tuple[str, ...]
-    data: Floats  # one array row for each column
 
 
 class Decoder:
@@ -49,18 +41,18 @@ class Decoder:
         if bulk is not None:
             self._rest, self._in_damage = data[bulk[1] :], False
             return self._decode_many(data, *bulk[0])
-        spans, used, damage = frames.split(data)
+        spans, used, damage = framing.split(data)
         self.damaged_frames += len(damage) - (self._in_damage and damage[:1] == [0])
         if spans or damage:
             self._in_damage = bool(damage) and (not spans or damage[-1] > spans[-1].start)
         self._rest = data[used:]
         return self._decode_few(data, spans)
 
-    def _decode_few(self, data: bytes, spans: list[frames.Span]) -> list[Record]:
-        records = self._records(data, [span for span in spans if span.channel < frames.FIRST_ROWS_CHANNEL])
+    def _decode_few(self, data: bytes, spans: list[framing.Span]) -> list[Record]:
+        records = self._records(data, [span for span in spans if span.channel < framing.FIRST_ROWS_CHANNEL])
         payloads: dict[int, list[bytes]] = {}
         for channel, start, size in spans:
-            if channel >= frames.FIRST_ROWS_CHANNEL:
+            if channel >= framing.FIRST_ROWS_CHANNEL:
                 layout = self._layouts.get(channel)
                 if layout and size and not size % layout.row_bytes:
                     payloads.setdefault(channel, []).append(data[start : start + size])
@@ -75,7 +67,7 @@ class Decoder:
     def _decode_many(
         self, data: bytes, channels: _Indices, starts: _Indices, sizes: _Indices
     ) -> list[Record]:
-        plain = channels < frames.FIRST_ROWS_CHANNEL
+        plain = channels < framing.FIRST_ROWS_CHANNEL
         records = self._records(data, np.stack([channels[plain], starts[plain], sizes[plain]], 1).tolist())
         words = np.frombuffer(data, "<u4", len(data) // 4)
         order = np.flatnonzero(~plain)
@@ -90,7 +82,7 @@ class Decoder:
                 records.extend(_rows(layout, _gather(words, starts[whole], sizes[whole], layout.row_bytes)))
         return records
 
-    def _records(self, data: bytes, spans: list[frames.Span]) -> list[Record]:
+    def _records(self, data: bytes, spans: list[framing.Span]) -> list[Record]:
         records: list[Record] = []
         for channel, start, size in spans:
             try:
@@ -107,8 +99,8 @@ class Decoder:
 
 
 def _record(channel: int, payload: bytes) -> Record | None:
-    if channel == frames.VERSION_CHANNEL:
-        frames.check_version(payload)
+    if channel == framing.VERSION_CHANNEL:
+        framing.check_version(payload)
         return None
     if channel == wire.CHUNK_CHANNEL:
         return wire.Chunk.decode(payload)
@@ -132,25 +124,25 @@ def _is_sound(layout: Layout) -> bool:
 def _regular_frames(data: bytes) -> tuple[_Indices, int] | None:
     """Channels, payload starts and sizes, and the bytes used; None unless all is in perfect order."""
     words = np.frombuffer(data, "<u4", len(data) // 4)
-    starts = np.flatnonzero(words[:-2] == int.from_bytes(frames.SYNC, "little"))
+    starts = np.flatnonzero(words[:-2] == int.from_bytes(framing.SYNC, "little"))
     if not len(starts) or starts[0]:
         return None
-    lengths = words[starts + 1] & frames.WORDS_MASK
+    lengths = words[starts + 1] & framing.WORDS_MASK
     ends = starts + lengths
     if (
         (ends[:-1] != starts[1:]).any()
-        or (frames.size_word(lengths) != words[starts + 1]).any()
-        or lengths.min() * 4 < frames.OVERHEAD_BYTES
+        or (framing.size_word(lengths) != words[starts + 1]).any()
+        or lengths.min() * 4 < framing.OVERHEAD_BYTES
     ):
         return None
     count = len(starts) - int(ends[-1] > len(words))
     used = int(ends[count - 1]) * 4 if count else 0
-    if (count == len(starts) and len(data) - used >= frames.HEAD.size) or not frames.intact(
+    if (count == len(starts) and len(data) - used >= framing.HEAD.size) or not framing.intact(
         memoryview(data)[:used]
     ):
         return None
-    sizes = (ends - starts) * 4 - frames.OVERHEAD_BYTES
-    return np.stack([words[starts + 2], starts * 4 + frames.HEAD.size, sizes])[:, :count], used
+    sizes = (ends - starts) * 4 - framing.OVERHEAD_BYTES
+    return np.stack([words[starts + 2], starts * 4 + framing.HEAD.size, sizes])[:, :count], used
 
 
 def _gather(

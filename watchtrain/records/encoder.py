@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from watchtrain.records import frames, tables
-from watchtrain.records.decoder import Floats, Rows
+from watchtrain.records import framing, tables
 from watchtrain.records.lifecycle import Opening, Plan, Trainer
 from watchtrain.records.registry import Record, encode, fact_key, is_fact
+from watchtrain.records.rows import Floats, Rows
 from watchtrain.records.tables import Layout
 
 # After so many layouts for the same columns, all go wide: each layout repeats every name.
@@ -23,15 +23,15 @@ class Encoder:
     def __init__(self) -> None:
         self.facts: dict[Hashable, Record] = {}
         self._layouts: dict[Hashable, tuple[Layout, int]] = {}
-        self._next_channel = frames.FIRST_ROWS_CHANNEL
+        self._next_channel = framing.FIRST_ROWS_CHANNEL
         self._written, self._repeat_due = 0, _FIRST_REPEAT_BYTES
 
     def begin(self) -> bytes:
         """Start a stream, or a new one that carries on from this one's facts."""
         self._layouts.clear()
         self._written, self._repeat_due = 0, _FIRST_REPEAT_BYTES
-        self._next_channel = frames.FIRST_ROWS_CHANNEL
-        return frames.preamble() + b"".join(encode(item) * 2 for item in self.facts.values())
+        self._next_channel = framing.FIRST_ROWS_CHANNEL
+        return framing.preamble() + b"".join(encode(item) * 2 for item in self.facts.values())
 
     def encode(self, records: Iterable[Record]) -> bytes:
         data = b"".join(
@@ -71,8 +71,8 @@ class Encoder:
         inexact = {index for index in inexact if _must_be_exact(rows, index)} | {0}
         if layout and inexact.isdisjoint(layout.narrow):
             return layout, b""
-        if self._next_channel - frames.FIRST_ROWS_CHANNEL >= tables.MAX_LAYOUTS:
-            raise frames.FormatError(f"a stream can hold {tables.MAX_LAYOUTS:,} different sets of metrics")
+        if self._next_channel - framing.FIRST_ROWS_CHANNEL >= tables.MAX_LAYOUTS:
+            raise framing.FormatError(f"a stream can hold {tables.MAX_LAYOUTS:,} different sets of metrics")
         candidates = layout.narrow if layout else range(len(rows.columns))
         narrow = tuple(i for i in candidates if i not in inexact) if widenings < _MAX_WIDENINGS else ()
         layout = Layout(self._next_channel, *key, narrow)

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from watchtrain.records.frames import frame
+from watchtrain.records.framing import frame
 
 Record = tuple[Any, ...]
 _Class = TypeVar("_Class", bound=type)

@@ -7,7 +7,7 @@ Outside users' metrics, NaN means unknown.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from watchtrain.records.frames import MAX_FRAME_BYTES, OVERHEAD_BYTES, frame
+from watchtrain.records.framing import MAX_FRAME_BYTES, OVERHEAD_BYTES, frame
 from watchtrain.records.registry import record
 
 MAX_METRICS = 4096

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from watchtrain.records.frames import frame
+from watchtrain.records.framing import frame
 from watchtrain.records.lifecycle import State
 from watchtrain.records.registry import record
 from watchtrain.records.stacks import Frame, Site

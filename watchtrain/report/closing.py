@@ -1,6 +1,7 @@
 """The few lines with which a run ends, in the job's output and in `tail`."""
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.report.findings import finding_line
@@ -23,14 +24,14 @@ def closing_lines(run: Run, host: Host | None = None) -> list[str]:
         state = "ended"  # the exit status may yet say otherwise
     heading = f"{run.name} {state} at step {run.step:,}"
     if run.lead.host.opening.timed:
-        heading += f" after {words.duration(timing.wall_seconds(run.lead))}"
+        heading += f" after {formatting.duration(timing.wall_seconds(run.lead))}"
     alarms = [trouble.finding for trouble in troubles(run) if trouble.finding.severity != "info"]
     if not alarms:
         return [f"{heading}{_without_warning(run)}"]
     lines = [finding_line(finding._replace(advice="")) for finding in alarms[:_MAX_FINDINGS]]
     advice = f"; see: watchtrain report {run.id}" if host else ""
     return [
-        f"{heading}, with {words.counted(len(alarms), 'finding')}{advice}",
+        f"{heading}, with {formatting.counted(len(alarms), 'finding')}{advice}",
         *(f"  {shortened(line, _MAX_LINE_LENGTH)}" for line in lines),
     ]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.rank import COMPUTE_PARTS
 from watchtrain.model.run import Run
 from watchtrain.report import layout, status
@@ -42,11 +42,11 @@ def _answer(runs: tuple[Run, Run], found: Comparison) -> str:
         return f"No step of {lacking} was timed, so speed cannot be compared{_loss_clause(found)}."
     unit = "an epoch" if found.unit == "epoch" else "a step"
     if max(a, b) < _SAME_PACE_RATIO * min(a, b):
-        times = f"{words.duration(a)} and {words.duration(b)} {unit}"
+        times = f"{formatting.duration(a)} and {formatting.duration(b)} {unit}"
         return f"{labels[0]} and {labels[1]} are about as fast, at {times}{_loss_clause(found)}."
     slow = labels[b > a]
     fast = labels[b < a]
-    times = f"{words.duration(max(a, b))} {unit} where {fast} takes {words.duration(min(a, b))}"
+    times = f"{formatting.duration(max(a, b))} {unit} where {fast} takes {formatting.duration(min(a, b))}"
     return f"{slow} takes {times}, {_ratio(max(a, b) / min(a, b))} as long{_cause(found, b - a)}."
 
 
@@ -61,7 +61,7 @@ def _cause(found: Comparison, gap: float) -> str:
     if shares.get(phase, 0) < _MIN_PHASE_SHARE:
         cause = ""
     else:
-        amount = "all" if shares[phase] >= 0.995 else words.percent(shares[phase])
+        amount = "all" if shares[phase] >= 0.995 else formatting.percent(shares[phase])
         cause = f": {amount} of the difference is {_PHASE_WORDS[phase]}"
     grown = [change for change in found.lines if (change.seconds.change or 0) / gap > 0.25]
     # The loop that waits for its workers is only where their work shows.
@@ -77,7 +77,7 @@ def _loss_clause(found: Comparison) -> str:
     if not found.losses:
         return ""
     name, step, (a, b) = found.losses[-1]
-    return f"; at step {step:,}, {name} is {words.number(a)} in A and {words.number(b)} in B"
+    return f"; at step {step:,}, {name} is {formatting.number(a)} in A and {formatting.number(b)} in B"
 
 
 def _ratio(ratio: float) -> str:
@@ -109,7 +109,7 @@ def comparison_lines(runs: tuple[Run, Run], found: Comparison) -> Iterator[str]:
         differing = [
             (
                 f"  {name}",
-                *(words.UNKNOWN if value is None else value[-_MAX_TEXT_LENGTH:] for value in values),
+                *(formatting.UNKNOWN if value is None else value[-_MAX_TEXT_LENGTH:] for value in values),
             )
             for name, values in found.settings.items()
         ]
@@ -118,14 +118,14 @@ def comparison_lines(runs: tuple[Run, Run], found: Comparison) -> Iterator[str]:
 
 def _sections(found: Comparison) -> dict[str, list[_Row]]:
     speed = [
-        _row("step", found.step_seconds, words.duration),
-        _row("epoch", found.epoch_seconds, words.duration),
-        _row("steps in an epoch", found.steps_per_epoch, words.number),
-        _row("samples/s", found.samples_per_second, words.number),
-        _row("start-up", found.start_up_seconds, words.duration),
+        _row("step", found.step_seconds, formatting.duration),
+        _row("epoch", found.epoch_seconds, formatting.duration),
+        _row("steps in an epoch", found.steps_per_epoch, formatting.number),
+        _row("samples/s", found.samples_per_second, formatting.number),
+        _row("start-up", found.start_up_seconds, formatting.duration),
     ]
     phases = [
-        _row("  " * (name in COMPUTE_PARTS) + LABELS.get(name, name), pair, words.duration)
+        _row("  " * (name in COMPUTE_PARTS) + LABELS.get(name, name), pair, formatting.duration)
         for name, pair in found.phases.items()
         if any(pair) and len(found.phases) > 1
     ]
@@ -133,17 +133,19 @@ def _sections(found: Comparison) -> dict[str, list[_Row]]:
         _row(
             line.frame.short_place + " (workers)" * worker,
             pair,
-            words.duration,
+            formatting.duration,
             line.frame.text[:_MAX_TEXT_LENGTH],
         )
         for line, worker, pair in found.lines
     ]
     memory = [
-        _row(_MEMORY_WORDS[name], pair, words.size) for name, pair in found.memory_bytes.items() if any(pair)
+        _row(_MEMORY_WORDS[name], pair, formatting.size)
+        for name, pair in found.memory_bytes.items()
+        if any(pair)
     ]
-    losses = [_row(f"{name} at step {step:,}", pair, words.number) for name, step, pair in found.losses]
+    losses = [_row(f"{name} at step {step:,}", pair, formatting.number) for name, step, pair in found.losses]
     return {
-        "Speed": [row for row in speed if row[1:3] != (words.UNKNOWN,) * 2],
+        "Speed": [row for row in speed if row[1:3] != (formatting.UNKNOWN,) * 2],
         f"Time for each {found.unit}": phases,
         f"Lines, for each {found.unit}": lines,
         "Peak memory": memory,

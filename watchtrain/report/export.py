@@ -11,11 +11,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.common import metric_names
-from watchtrain.model import words
+from watchtrain.common import formatting, metric_names
 from watchtrain.model.column import Column, Indices
 from watchtrain.model.rank import Rank
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 from watchtrain.report.grid import grid
 
 _FIXED = ("step", "time", "step_seconds", "wait_seconds")
@@ -58,7 +57,7 @@ def _headings(columns: list[tuple[str, Column]], spell: Callable[[str], str]) ->
 
 def as_csv(columns: list[tuple[str, Column]]) -> Iterator[bytes]:
     header = io.StringIO()
-    inert = _headings(columns, lambda name: _FORMULA_START.sub(r"\1'", words.printable(name)))
+    inert = _headings(columns, lambda name: _FORMULA_START.sub(r"\1'", formatting.printable(name)))
     csv.writer(header, lineterminator="\n").writerow(inert)
     yield header.getvalue().encode()
     # What follows a cell, by the distance to the next one; the second half ends the row.

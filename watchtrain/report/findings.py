@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.records.findings import Finding
 from watchtrain.report.stacks import stack_json, stack_lines
 from watchtrain.rules.verdict import Trouble
@@ -15,7 +15,7 @@ def finding_line(finding: Finding) -> str:
     place = f" at {finding.where.short_place}" if finding.where else ""
     advice = f" → {finding.advice}" if finding.advice and finding.active else ""
     label = finding.severity if finding.active else "cleared"
-    return words.printable(f"{label} {finding.kind}{place}: {finding.message}{advice}")
+    return formatting.printable(f"{label} {finding.kind}{place}: {finding.message}{advice}")
 
 
 def trouble_lines(trouble: Trouble, *, several_ranks: bool) -> Iterator[str]:

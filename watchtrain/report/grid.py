@@ -9,7 +9,7 @@ from watchtrain.model.column import Column, Indices
 from watchtrain.model.history import Curve
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 
 class Grid(NamedTuple):

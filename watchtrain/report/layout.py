@@ -4,11 +4,11 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 
 
 def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    rows = [[words.printable(cell) for cell in row] for row in rows]
+    rows = [[formatting.printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -28,7 +28,7 @@ def clock(moment: float) -> str:
     try:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
     except (OverflowError, OSError, ValueError):
-        return words.UNKNOWN
+        return formatting.UNKNOWN
 
 
 def json_number(value: float | None) -> float | str | None:

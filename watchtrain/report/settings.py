@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from watchtrain.common import metric_names
-from watchtrain.model import words
+from watchtrain.common import formatting, metric_names
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.hardware import Gpu
@@ -34,7 +33,7 @@ def _settings(run: Run) -> Iterator[tuple[str, object]]:
         yield from ((f"{phase} loader {name}", getattr(loader, name)) for name in _LOADER_SETTINGS)
     yield from ((f"{shape.subject} batch shape", shape.shape) for shape in lead.facts(BatchShape))
     for name in [name for name in run.metrics if metric_names.is_learning_rate(name)][:1]:
-        yield "highest learning rate", words.number(float(run.curve(name).values.max()))
+        yield "highest learning rate", formatting.number(float(run.curve(name).values.max()))
     yield "total steps", run.total_steps
     if lead.host.opening.origin != "watchtrain" or lead.trainer is None:
         return
@@ -46,8 +45,8 @@ def _settings(run: Run) -> Iterator[tuple[str, object]]:
     limits = lead.host.table(tables.HOST)
     cores = limits.last("cpu_limit_cores")
     memory = limits.last("memory_limit_bytes")
-    yield "cores", cores and words.number(cores)
-    yield "memory limit", memory and words.size(memory)
+    yield "cores", cores and formatting.number(cores)
+    yield "memory limit", memory and formatting.size(memory)
     yield from (lead.trainer.settings or {}).items()
     yield "host", lead.host.name
     yield "folder", lead.trainer.folder

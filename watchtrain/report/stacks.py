@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.records.stacks import ACTIVITIES, Stack, grouped
 
 _INNERMOST_FRAMES = 2
@@ -15,10 +15,10 @@ def stack_heading(group: Sequence[Stack], *, several_ranks: bool) -> list[str]:
     who = "loader worker" if first.worker else "trainer"
     title = f"{who} (pid {first.pid})" if len(group) == 1 else f"{len(group)} {who}s"
     if several_ranks:
-        title += f", {words.ranks({stack.rank for stack in group})}"
+        title += f", {formatting.ranks({stack.rank for stack in group})}"
     details = [] if first.activity == "unknown" else [ACTIVITIES[first.activity]]
     if age := max(stack.age_seconds for stack in group):
-        details.append(f"last sample, {words.duration(age)} old")
+        details.append(f"last sample, {formatting.duration(age)} old")
     return [title, *details]
 
 

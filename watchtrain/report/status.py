@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from watchtrain.common import metric_names
-from watchtrain.model import timing, words
+from watchtrain.common import formatting, metric_names
+from watchtrain.model import timing
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.report import layout
-from watchtrain.rules.death import memory_figures
+from watchtrain.rules.crash import memory_figures
 from watchtrain.rules.time_limit import seconds_left
 
 _STALE_SECONDS = 5.0
@@ -20,7 +20,7 @@ def status_line(run: Run) -> str:
     if run.state == "running":
         parts += filter(None, [eta(run), job_end(run), activity(run)])
         if run.age_seconds > _STALE_SECONDS:
-            parts.append(f"no news for {words.duration(run.age_seconds)}")
+            parts.append(f"no news for {formatting.duration(run.age_seconds)}")
     return "  ".join(parts)
 
 
@@ -29,11 +29,11 @@ def heading(run: Run) -> Iterator[str]:
     lead = run.lead
     assert lead
     opening = lead.host.opening
-    ran = words.duration(timing.wall_seconds(lead)) if opening.timed else ""
+    ran = formatting.duration(timing.wall_seconds(lead)) if opening.timed else ""
     job = f"job {opening.job}" if opening.job else ""
     started = f"started {layout.clock(lead.lives[0][0].time)}" if opening.timed and lead.lives else ""
     samples = timing.samples_per_second(lead)
-    throughput = f"{words.number(samples)} samples/s" if samples else ""
+    throughput = f"{formatting.number(samples)} samples/s" if samples else ""
     for parts in (
         [f"{run.name}: {run.state}", progress(run), ran, eta(run)],
         [f"id {run.id}", job, ranks_and_nodes(run) or opening.host, started],
@@ -50,13 +50,13 @@ def progress(run: Run) -> str:
 
 def eta(run: Run) -> str:
     seconds = timing.eta_seconds(run)
-    return "" if seconds is None else f"ETA {words.duration(round(seconds))}"
+    return "" if seconds is None else f"ETA {formatting.duration(round(seconds))}"
 
 
 def job_end(run: Run) -> str:
     """When the scheduler will end the job; "" if that is unknown or past."""
     left = seconds_left(run)
-    return f"job ends in {words.duration(round(left))}" if left is not None and left > 0 else ""
+    return f"job ends in {formatting.duration(round(left))}" if left is not None and left > 0 else ""
 
 
 def outlasts_job(run: Run) -> bool:
@@ -77,14 +77,15 @@ def ranks_and_nodes(run: Run) -> str:
     """Empty for a single process."""
     if len(run.ranks) < 2:
         return ""
-    return f"{words.counted(len(run.current_ranks), 'rank')} on {words.counted(len(run.hosts), 'node')}"
+    ranks = formatting.counted(len(run.current_ranks), "rank")
+    return f"{ranks} on {formatting.counted(len(run.hosts), 'node')}"
 
 
 def _losses_and_pace(run: Run, pace_seconds: float) -> Iterator[str]:
     assert run.lead
     metrics = run.metrics
     for name in metric_names.training_losses(metrics)[:1] + metric_names.validation_losses(metrics)[:1]:
-        yield f"{name} {words.number(run.curve(name).values[-1])}"
+        yield f"{name} {formatting.number(run.curve(name).values[-1])}"
     if pace := timing.recent_pace(run.lead, pace_seconds):
-        wait = "" if pace.wait_seconds is None else f" (wait {words.duration(pace.wait_seconds)})"
-        yield f"{words.duration(pace.step_seconds)}/step{wait}"
+        wait = "" if pace.wait_seconds is None else f" (wait {formatting.duration(pace.wait_seconds)})"
+        yield f"{formatting.duration(pace.step_seconds)}/step{wait}"

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.hot_lines import hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.report import layout
@@ -32,12 +33,13 @@ def split_lines(rank: Rank) -> Iterator[str]:
         return
     total = sum(measured.values())
     within = ", ".join(
-        f"{name} {words.percent(seconds / total)}" for name, seconds in timing.compute_parts(rank).items()
+        f"{name} {formatting.percent(seconds / total)}"
+        for name, seconds in timing.compute_parts(rank).items()
     )
     parts = []
     for name, seconds in measured.items():
         detail = f" ({within})" if within and name in STEP_PARTS else ""
-        parts.append(f"{LABELS[name]} {words.percent(seconds / total)}{detail}")
+        parts.append(f"{LABELS[name]} {formatting.percent(seconds / total)}{detail}")
     parts += [
         f"{LABELS[name]} unknown"
         for name in ("data_wait", "validation", "checkpoint")
@@ -52,7 +54,7 @@ def hot_line_tables(rank: Rank) -> Iterator[str]:
     for worker, title in ((False, "Lines, by share of the trainer's time:"), (True, "In loader workers:")):
         rows = [
             (
-                f"{words.percent(line.share):>6}",
+                f"{formatting.percent(line.share):>6}",
                 line.frame.short_place,
                 line.frame.text[:_MAX_CODE_LENGTH],
                 line.note,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.records import tables
@@ -84,7 +84,7 @@ def _failures(run: Run) -> Iterator[Unchecked]:
         if _FAILED_RULE + kind in subjects:
             yield Unchecked(kind, "the check failed", kinds=(kind,))
     if dropped := run.dropped:
-        yield Unchecked(words.counted(dropped, "step"), "dropped")
+        yield Unchecked(formatting.counted(dropped, "step"), "dropped")
 
 
 def _muted(run: Run) -> Iterator[Unchecked]:
@@ -106,7 +106,7 @@ def _learning(run: Run) -> Iterator[Unchecked]:
     if is_too_short(curves):
         count = len(run.curve(curves.loss_name).values)
         yield Unchecked(
-            "learning", "too few steps", f"{curves.loss_name} has {words.counted(count, 'value')}"
+            "learning", "too few steps", f"{curves.loss_name} has {formatting.counted(count, 'value')}"
         )
     if not curves.roles.validation:
         yield Unchecked("overfitting", "no validation loss", kinds=("overfitting",))

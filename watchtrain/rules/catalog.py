@@ -2,9 +2,9 @@
 
 from watchtrain.rules import (
     hardware,
+    input_pipeline,
     leaks,
     learning,
-    loading,
     mistakes,
     pauses,
     slowdown,
@@ -22,7 +22,7 @@ def all_rules() -> list[Rule]:
         *mistakes.RULES,
         *hardware.RULES,
         *learning.RULES,
-        *loading.RULES,
+        *input_pipeline.RULES,
         *pauses.RULES,
         *slowdown.RULES,
         *stall.RULES,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.rank import Rank
 from watchtrain.model.timing import recent_pace
 from watchtrain.records import tables
@@ -71,7 +71,7 @@ def memory_leak(context: Context) -> Iterator[Finding]:
         named = list(others.values())[:_MAX_OTHERS]
         evidence = [f"{other.growth.subject} {_growth(other)}." for other in named]
         if leak.growth.kind not in ("tensor", "array"):
-            evidence.insert(0, f"It holds {words.counted(leak.growth.size, 'item')} so far.")
+            evidence.insert(0, f"It holds {formatting.counted(leak.growth.size, 'item')} so far.")
         advice = _fix(leak)
         if named:
             advice += f" The same goes for {', '.join(other.growth.subject for other in named)}."
@@ -192,8 +192,8 @@ def _holder(leak: _Leak) -> str:
 
 def _growth(leak: _Leak) -> str:
     growth = leak.growth
-    nodes = words.counted(growth.nodes_per_step, "graph node")
-    size = words.size(leak.bytes_per_step)
+    nodes = formatting.counted(growth.nodes_per_step, "graph node")
+    size = formatting.size(leak.bytes_per_step)
     if growth.holds == "chain":
         return f"carries the autograd graph of every step before, and grows by about {nodes} a step"
     if growth.holds == "graphs":
@@ -202,7 +202,8 @@ def _growth(leak: _Leak) -> str:
         memory = "memory" if growth.device == "cpu" else f"{growth.device.upper()} memory"
         return f"grows by {size} of {memory} a step"
     if pace := recent_pace(leak.rank):
-        return f"grows by {words.size(leak.bytes_per_step * pace.step_seconds)} a step in each loader worker"
+        size = formatting.size(leak.bytes_per_step * pace.step_seconds)
+        return f"grows by {size} a step in each loader worker"
     return f"grows by {size} a second in each loader worker"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
@@ -115,10 +115,10 @@ def validation_in_train_mode(context: Context) -> Iterator[Finding]:
             continue  # GANs are often sampled in train mode
         effects = []
         if seen.normalizing_layers:
-            layers = words.counted(seen.normalizing_layers, "batch-norm layer")
+            layers = formatting.counted(seen.normalizing_layers, "batch-norm layer")
             effects.append(f"it rewrites the statistics of {layers}")
         if seen.dropout_layers:
-            effects.append(f"dropout is on in {words.counted(seen.dropout_layers, 'layer')}")
+            effects.append(f"dropout is on in {formatting.counted(seen.dropout_layers, 'layer')}")
         yield Finding(
             "validation-in-train-mode",
             "warning",
@@ -149,7 +149,9 @@ def changing_shapes(context: Context) -> Iterator[Finding]:
         remedy = "set cudnn.benchmark = False"
     lost = _lost_seconds(costs)
     cost = (
-        "at nearly every step" if lost is None else f"for {words.percent(lost / costs.seconds)} of the time"
+        "at nearly every step"
+        if lost is None
+        else f"for {formatting.percent(lost / costs.seconds)} of the time"
     )
     yield Finding(
         "changing-shapes",
@@ -158,8 +160,8 @@ def changing_shapes(context: Context) -> Iterator[Finding]:
         f"Pad or crop the batches to a few fixed sizes, or {remedy}.",
         costs.where,
         (
-            f"{words.counted(costs.shapes, 'shape')} so far, such as {'; '.join(costs.examples)}.",
-            *([] if lost is None else [f"That has lately taken {words.duration(lost)}."]),
+            f"{formatting.counted(costs.shapes, 'shape')} so far, such as {'; '.join(costs.examples)}.",
+            *([] if lost is None else [f"That has lately taken {formatting.duration(lost)}."]),
             *rank_evidence(context, [one.rank for one in costly]),
         ),
         rank=costs.rank,

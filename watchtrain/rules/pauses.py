@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.hot_lines import hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
@@ -79,7 +79,7 @@ def check(context: Context) -> Iterator[Finding]:
     place = (
         f", most of it at {worst.where.short_place}" if worst.where and worst.what != _EPOCH_STARTS else ""
     )
-    message = f"{words.percent(min(worst.share, 1))} of the time goes to {worst.what}{place}"
+    message = f"{formatting.percent(min(worst.share, 1))} of the time goes to {worst.what}{place}"
     advice = _epoch_start_advice(rank) if worst.what == _EPOCH_STARTS else _ADVICE[worst.what]
     yield Finding("pauses", "warning", message, advice, worst.where, worst.evidence)
 
@@ -102,7 +102,7 @@ def _checkpoints(rank: Rank) -> Iterator[_Pause]:
     if found := _recurring(rank, tables.PHASES, tables.CHECKPOINT, "seconds"):
         share, mean, since = found
         where = _hottest_own_line(rank, since, lambda site: site.phase == tables.CHECKPOINT)
-        yield _Pause(_CHECKPOINTS, share, where, (f"Each takes {words.duration(mean)}.",))
+        yield _Pause(_CHECKPOINTS, share, where, (f"Each takes {formatting.duration(mean)}.",))
 
 
 def _hottest_own_line(rank: Rank, since: float, only: Callable[[Site], bool]) -> Frame | None:
@@ -120,7 +120,7 @@ def _epoch_starts(rank: Rank) -> Iterator[_Pause]:
             where = next(
                 (loader.where for loader in rank.facts(Loader) if loader.phase == tables.TRAINING), None
             )
-            evidence = f"Each epoch waits {words.duration(found[1])} for its first batch."
+            evidence = f"Each epoch waits {formatting.duration(found[1])} for its first batch."
             yield _Pause(_EPOCH_STARTS, found[0], where, (evidence,))
 
 

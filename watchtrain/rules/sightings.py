@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.rules.rule import Context
 
 _Fact = TypeVar("_Fact")
@@ -18,4 +18,4 @@ def first_sighting(context: Context, kind: type[_Fact]) -> Iterator[tuple[_Fact,
 
 
 def rank_evidence(context: Context, numbers: Collection[int]) -> tuple[str, ...]:
-    return (f"Seen on {words.ranks(numbers)}.",) if len(context.run.ranks) > 1 else ()
+    return (f"Seen on {formatting.ranks(numbers)}.",) if len(context.run.ranks) > 1 else ()

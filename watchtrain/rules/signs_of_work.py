@@ -12,8 +12,8 @@ import numpy as np
 from watchtrain.model.rank import Pulse, Rank
 from watchtrain.model.table import Table
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.observations import Loader
+from watchtrain.records.rows import Floats
 
 # Far above an idle process, and still reached by one that shares its core with nine others.
 BUSY_CORES = 0.08

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.model.table import Table
@@ -53,7 +54,8 @@ def check(context: Context) -> Iterator[Finding]:
     line = line or _grown_line(rank, rise, worker=False)
     contended = _lost_to_other_jobs(rank, rise) > added / 2
     message = (
-        f"Steps take {words.duration(rise.now_seconds)}, {rise.now_seconds / rise.before_seconds:.1f} times "
+        f"Steps take {formatting.duration(rise.now_seconds)}, "
+        f"{rise.now_seconds / rise.before_seconds:.1f} times "
         f"as long as before step {rise.onset_step:,}"
     )
     if contended:
@@ -77,7 +79,7 @@ def check(context: Context) -> Iterator[Finding]:
         message,
         advice,
         line.frame if line and line.frame.own and not contended else None,
-        (f"They took {words.duration(rise.before_seconds)}, and rose {manner}.",),
+        (f"They took {formatting.duration(rise.before_seconds)}, and rose {manner}.",),
         step=rise.onset_step,
         time=rise.onset_time,
     )

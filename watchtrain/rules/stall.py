@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding, Severity
@@ -113,14 +113,14 @@ def _finding(context: Context, stuck: dict[Rank, Standstill]) -> Finding:
     idle = stuck[suspect].idle_seconds
 
     # The line is left to `where`, which is shown beside the message.
-    message = f"No progress for {words.duration(idle)} {_moment(suspect)}"
+    message = f"No progress for {formatting.duration(idle)} {_moment(suspect)}"
     if culprit:
         message += f": {_doing(culprit, among_ranks=len(context.ranks) > 1)}"
     advice = _advice(suspect, culprit)
     evidence = list(_evidence(suspect, culprit, stuck[suspect]))
     if len(context.ranks) > 1:
         if len(groups) > 1:
-            who = words.ranks(rank.number for rank in odd).capitalize()
+            who = formatting.ranks(rank.number for rank in odd).capitalize()
             verb = "is" if len(odd) == 1 else "are"
             is_described = odd[0] is suspect and not silent_seconds(suspect)
             message = f"{who} {verb} the odd one out{'' if is_described else f', {places[0]}'}. {message}"
@@ -129,7 +129,9 @@ def _finding(context: Context, stuck: dict[Rank, Standstill]) -> Finding:
             message += f", as are all {len(stuck)} ranks"
             advice = "All ranks wait in a collective: check the network, with NCCL_DEBUG=INFO."
         for place in places[:_MAX_GROUPS]:
-            evidence.append(f"{words.ranks(rank.number for rank in groups[place]).capitalize()}: {place}.")
+            evidence.append(
+                f"{formatting.ranks(rank.number for rank in groups[place]).capitalize()}: {place}."
+            )
     shown = [suspect, *(groups[place][0] for place in places), *stuck]
     kept = [stack for rank in dict.fromkeys(shown) for stack in stacks.get(rank, ())]
     explanation = _explanation(stuck, culprit)
@@ -243,13 +245,14 @@ def _advice_for_ranks(odd: Rank) -> str | None:
 
 def _evidence(rank: Rank, culprit: Stack | None, still: Standstill) -> Iterator[str]:
     steps = usual_step_seconds(rank)
-    usual = f"A step usually takes {words.duration(float(np.median(steps)))}. " if len(steps) else ""
+    usual = f"A step usually takes {formatting.duration(float(np.median(steps)))}. " if len(steps) else ""
     if still.overdue_seconds < 0:
         yield f"{usual}It still shows signs of work, so this may be a long task or a loop that never ends."
     else:
-        yield f"{usual}Here {words.duration(still.timeout_seconds)} without a sign of work count as a stall."
+        timeout = formatting.duration(still.timeout_seconds)
+        yield f"{usual}Here {timeout} without a sign of work count as a stall."
     if culprit and culprit.age_seconds:
-        yield f"It cannot be read from outside: its line is {words.duration(culprit.age_seconds)} old."
+        yield f"It cannot be read from outside: its line is {formatting.duration(culprit.age_seconds)} old."
     uses = [table.last("utilization") or 0.0 for table in rank.host.tables(tables.GPU).values()]
     if max(uses, default=0.0) > 0.9:
         yield "The GPU reads as busy, which a kernel that waits for other ranks also does."

@@ -7,9 +7,9 @@ import numpy as np
 
 from watchtrain.model.rank import Pulse, Rank
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.hardware import Suspended
 from watchtrain.records.lifecycle import Plan
+from watchtrain.records.rows import Floats
 from watchtrain.rules.signs_of_work import BUSY_CORES, is_amid_batches, last_sign_of_work
 from watchtrain.rules.thresholds import Thresholds
 

@@ -10,7 +10,7 @@ A countdown runs for each listed kind while its finding stands, and starts afres
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.run import Run
 from watchtrain.records.findings import KINDS, Finding, kind_of
 from watchtrain.rules.stall_timeout import is_past_last_step, is_paused, is_suspended
@@ -33,10 +33,12 @@ class Countdown:
 
     @property
     def warning(self) -> str:
-        left = words.duration(max(round(self.seconds - self.counted_seconds), 1))
+        left = formatting.duration(max(round(self.seconds - self.counted_seconds), 1))
         steps_left = self.steps - self.counted_steps
         steps = (
-            f", or after {words.counted(steps_left, 'more step')} if that is later" if steps_left > 0 else ""
+            f", or after {formatting.counted(steps_left, 'more step')} if that is later"
+            if steps_left > 0
+            else ""
         )
         return f"stop_on will stop the job in {left}{steps}, unless the {self.finding.kind} finding clears"
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.hot_lines import hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
@@ -193,17 +194,17 @@ def _describe(slow: list[_Window], usual: _Window, share: float, usual_share: fl
     else:
         advice = "Share out the work that only this rank does; if all run the same code, check its node."
     hosts = {other.rank.host.name for other in slow}
-    evidence = [f"A step takes {words.duration(step_seconds)} on every rank, since the others wait."]
+    evidence = [f"A step takes {formatting.duration(step_seconds)} on every rank, since the others wait."]
     if len(slow) > 1:
         together = f", all on {rank.host.name}" if len(hosts) == 1 else ""
-        evidence.append(f"Also slow: {words.ranks(other.rank.number for other in slow[1:])}{together}.")
+        evidence.append(f"Also slow: {formatting.ranks(other.rank.number for other in slow[1:])}{together}.")
     return Finding(
         "straggler",
         "warning",
         f"Rank {rank.number} on {rank.host.name} is slow in {phase}, which costs the others "
-        f"{words.percent(min(share - usual_share, 1.0))} of their time: "
-        f"{words.duration(share * step_seconds)} a step against their "
-        f"{words.duration(usual_share * step_seconds)}",
+        f"{formatting.percent(min(share - usual_share, 1.0))} of their time: "
+        f"{formatting.duration(share * step_seconds)} a step against their "
+        f"{formatting.duration(usual_share * step_seconds)}",
         advice,
         where if where and where.own else None,
         tuple(evidence),

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
@@ -36,7 +37,7 @@ def last_checkpoint(run: Run) -> str:
         return "no checkpoint has been seen"
     age, step = min(saved)
     when = "ago" if run.state == "running" else "before the end"
-    return f"the last checkpoint was {words.duration(max(round(age), 1))} {when}, at step {step:,}"
+    return f"the last checkpoint was {formatting.duration(max(round(age), 1))} {when}, at step {step:,}"
 
 
 def _check(context: Context) -> Iterator[Finding]:
@@ -52,12 +53,12 @@ def _check(context: Context) -> Iterator[Finding]:
     margin = _CLEAR_SHARE if context.is_firing("time-limit") else 1 + _DOUBT / math.sqrt(pace.steps)
     if eta > left * margin:
         reached = run.step + int((run.total_steps - run.step) * min(left / eta, 1.0))
-        needed = words.duration((run.lead.now - run.lead.started + eta) * 1.1)
+        needed = formatting.duration((run.lead.now - run.lead.started + eta) * 1.1)
         yield Finding(
             "time-limit",
             "warning",
-            f"The job ends in {words.duration(left)}, near step {reached:,} of {run.total_steps:,}, "
-            f"but the run needs {words.duration(eta)} more; {last_checkpoint(run)}",
+            f"The job ends in {formatting.duration(left)}, near step {reached:,} of {run.total_steps:,}, "
+            f"but the run needs {formatting.duration(eta)} more; {last_checkpoint(run)}",
             f"Save a checkpoint before then and resume from it, or ask for about {needed} in all.",
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from watchtrain.model.run import Run
 from watchtrain.records.findings import KINDS, SEVERITIES, Finding, Severity, kind_of
 from watchtrain.records.lifecycle import Muted
-from watchtrain.rules.death import cause_of_death
+from watchtrain.rules.crash import cause_of_death
 
 _PRIORITIES = {kind: place for place, kind in enumerate(KINDS)}
 _MAX_HOSTS_NAMED = 5

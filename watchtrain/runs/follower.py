@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from watchtrain.model.run import Run
-from watchtrain.records.frames import FormatError
+from watchtrain.records.framing import FormatError
 from watchtrain.records.wire import Chunk, Presence
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.feed import Feed

@@ -13,7 +13,7 @@ def list_runs(host: str | None = None) -> list[Summary]:
     """Live runs first, then the newest. Raises RunError."""
     if host is None:
         return local_runs()
-    from watchtrain.runs.remote.client import remote_runs
+    from watchtrain.runs.ssh.client import remote_runs
 
     return remote_runs(host)
 
@@ -29,7 +29,7 @@ def open_feed(reference: str | None) -> Feed:
             return _open_path(reference)
         host, colon, remote_reference = (reference or "").partition(":")
         if colon and os.sep not in host:
-            from watchtrain.runs.remote.client import RemoteFeed
+            from watchtrain.runs.ssh.client import RemoteFeed
 
             return RemoteFeed(host, remote_reference or None)
         if reference and os.sep in reference:
@@ -47,7 +47,7 @@ def _open_path(path: str) -> Feed:
         raise RunError(f"cannot read {path}: {error.strerror}") from None
     if any(name.endswith(paths.STREAM_SUFFIX) for name in names):
         return _open_folder(path)
-    from watchtrain.runs.logs.feed import LogFeed
+    from watchtrain.runs.importers.feed import LogFeed
 
     return LogFeed(path)
 

@@ -15,7 +15,7 @@ import threading
 import time
 
 from watchtrain.common.status_page import shared_file
-from watchtrain.records import frames
+from watchtrain.records import framing
 from watchtrain.records.launch import Launch
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import REFUSAL_CHANNEL, Options, Refusal, Sync
@@ -85,7 +85,7 @@ class CollectorClient:
                 greeting.flush()
                 descriptors = struct.pack("3i", self._status_page, self._ring.descriptor, greeting.fileno())
                 rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)
-                self._socket.sendmsg([frames.preamble()], [rights], NO_SIGPIPE)
+                self._socket.sendmsg([framing.preamble()], [rights], NO_SIGPIPE)
         except BlockingIOError:
             self.close()
         except OSError as error:
@@ -133,7 +133,7 @@ class CollectorClient:
         if not data:
             raise ConnectionResetError
         data = self._received + data
-        spans, used, _ = frames.split(data)
+        spans, used, _ = framing.split(data)
         self._received = data[used:]
         for channel, start, size in spans:
             fields = json.loads(data[start : start + size])

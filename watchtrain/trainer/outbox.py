@@ -9,7 +9,7 @@ import time
 from collections.abc import Hashable, Iterable
 
 from watchtrain.common.ring import Ring, record_entry, row_mark
-from watchtrain.records import frames, tables
+from watchtrain.records import framing, tables
 from watchtrain.records.registry import Record, encode, fact_key, is_fact
 from watchtrain.records.tables import Layout
 from watchtrain.trainer.faults import warn_of_fault, warn_once
@@ -32,7 +32,7 @@ class Outbox:
         self.epoch = time.time() - time.monotonic()
         self.ring = Ring()
         self._formats: dict[Hashable, RowFormat] = {}
-        self._channels = itertools.count(frames.FIRST_ROWS_CHANNEL)
+        self._channels = itertools.count(framing.FIRST_ROWS_CHANNEL)
         self._step_marks: set[bytes] = set()
         self._layouts: list[Layout] = []
         self._facts: dict[Hashable, Record] = {}
@@ -115,6 +115,6 @@ class Outbox:
 def _encoded(item: Record) -> bytes:
     try:
         return encode(item)
-    except (ValueError, TypeError, frames.FormatError) as error:
+    except (ValueError, TypeError, framing.FormatError) as error:
         warn_of_fault(error)
         return b""

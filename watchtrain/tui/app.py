@@ -12,7 +12,7 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
 
-from watchtrain.model.words import printable
+from watchtrain.common.formatting import printable
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.tui.canvas import Canvas

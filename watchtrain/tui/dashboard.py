@@ -2,7 +2,7 @@
 
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.tui import bars, status
 from watchtrain.tui.keys import ACTIONS
 from watchtrain.tui.pages.findings import FindingsPage
@@ -196,5 +196,5 @@ class Dashboard:
                 grid,
                 area,
                 "Reading the run…",
-                words.counted(source.steps_read, "step") * bool(source.steps_read),
+                formatting.counted(source.steps_read, "step") * bool(source.steps_read),
             )

@@ -3,7 +3,7 @@
 from watchtrain.charts import units
 from watchtrain.charts.inks import Ink, series_ink
 from watchtrain.charts.units import Unit
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.table import Table
 from watchtrain.records import tables
@@ -133,6 +133,6 @@ def _with_forecast(panel: Panel, shown: ShownRun, host: Host, kind: str, subject
         # A forecast of tensors ends below the card's limit, at the room that is left for them.
         panel.forecast, panel.note = finding.forecast, []
         panel.reach = panel.limit = panel.limit or finding.forecast.limit_bytes
-        left = words.duration(max(round(finding.forecast.full_time - host.now), 1))
+        left = formatting.duration(max(round(finding.forecast.full_time - host.now), 1))
         panel.alert = [(f"full in ~{left}", Ink.CRITICAL)]
     return panel

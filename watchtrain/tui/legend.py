@@ -4,7 +4,7 @@ import math
 
 from watchtrain.charts.grid import Grid, Rect, width_of
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.tui.panel import Panel, Trace
 from watchtrain.tui.prose import GAP, Line, flowed
 from watchtrain.tui.viewport import Window
@@ -66,7 +66,7 @@ def draw(grid: Grid, area: Rect, panel: Panel, listed: list[Line], ways: list[st
 
 def _figure(panel: Panel, trace: Trace, value: float, figure: str) -> tuple[str, int]:
     if trace.nan != "value":
-        return words.UNKNOWN if math.isnan(value) else figure, Ink.STRONG
+        return formatting.UNKNOWN if math.isnan(value) else figure, Ink.STRONG
     # Padded, or all that follows would jump about whenever the last digit is a zero.
     padded = figure if trace is panel.traces[-1] and not panel.alert else figure.ljust(_FIGURE_COLUMNS)
     return padded, Ink.STRONG if math.isfinite(value) else Ink.CRITICAL

@@ -7,8 +7,8 @@ from watchtrain.charts.grid import Span
 from watchtrain.charts.plot import Line, NanMeaning
 from watchtrain.charts.units import NUMBER, Unit
 from watchtrain.model.table import Table
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Forecast
+from watchtrain.records.rows import Floats
 from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.timeline import Axis
 

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from watchtrain.common import formatting
 from watchtrain.common.source_files import SourceFiles, shown_line
-from watchtrain.model import words
 from watchtrain.model.run import Run
 from watchtrain.records.lifecycle import Trainer
 from watchtrain.records.stacks import Excerpt, Frame
@@ -69,7 +69,7 @@ class Source:
     def trouble(self) -> str | None:
         told = self.error or (self._follower.feed.trouble if self._follower else None)
         if not told and (silence := self.hung_seconds):
-            return f"reading the run has had no answer for {words.duration(round(silence))}"
+            return f"reading the run has had no answer for {formatting.duration(round(silence))}"
         return told
 
     def send(self, errand: Callable[[Feed], object]) -> None:

@@ -2,11 +2,12 @@
 
 from watchtrain.charts.grid import width_of
 from watchtrain.charts.inks import Ink, series_ink
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.records.findings import SEVERITIES, Finding
 from watchtrain.report import status
 from watchtrain.report.unchecked import all_clear, in_brief, nothing_was_checked
-from watchtrain.rules.death import memory_figures
+from watchtrain.rules.crash import memory_figures
 from watchtrain.tui.prose import GAP, Line, at_most, bar, fitted, labelled, shortened, wrapped
 from watchtrain.tui.shown import ShownRun
 from watchtrain.tui.signs import finding_span, state_span
@@ -49,7 +50,7 @@ def status_line(shown: ShownRun, runs: list[ShownRun], width: int) -> Line:
         (0, progress),
         (7, gauge),
         (4, share),
-        (3, [(words.duration(pace.step_seconds), Ink.TEXT), ("/step", Ink.MUTED)] if pace else []),
+        (3, [(formatting.duration(pace.step_seconds), Ink.TEXT), ("/step", Ink.MUTED)] if pace else []),
         (
             9,
             [(f"{samples:,.0f}" if samples >= 10 else f"{samples:.2g}", Ink.TEXT), (" samples/s", Ink.MUTED)]
@@ -76,7 +77,7 @@ def freshness(shown: ShownRun) -> Line:
     if shown.state == "running" and age < _FRESH_SECONDS:
         return [("live", Ink.GOOD)]
     ink = Ink.WARNING if shown.state in ("running", "lost") and not shown.is_log else Ink.MUTED
-    count, unit = words.duration(max(round(age), 1)).split()[:2]
+    count, unit = formatting.duration(max(round(age), 1)).split()[:2]
     return [(f"{count}{unit[0]} old", ink)]
 
 
@@ -144,7 +145,7 @@ def _last_moments(shown: ShownRun, worst: Finding, width: int) -> Line:
 def _time_left(shown: ShownRun) -> Line:
     lead = shown.lead
     if shown.state != "running":
-        return labelled("ran", words.duration(timing.wall_seconds(lead))) if shown.timeline.timed else []
+        return labelled("ran", formatting.duration(timing.wall_seconds(lead))) if shown.timeline.timed else []
     eta = status.eta(shown.run)
     end = status.job_end(shown.run)
     line: Line = [(eta, Ink.TEXT)] if eta else []
@@ -165,5 +166,5 @@ def _doing(shown: ShownRun, pace: timing.Pace | None) -> Line:
         return [(activity, Ink.ACCENT)]
     idle = shown.lead.now - (last or shown.lead.started)
     if pace and idle > max(_FRESH_SECONDS, 3 * pace.step_seconds):
-        return [(f"no step for {words.duration(round(idle))}", Ink.WARNING)]
+        return [(f"no step for {formatting.duration(round(idle))}", Ink.WARNING)]
     return []

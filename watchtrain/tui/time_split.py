@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from watchtrain.charts.inks import Ink, series_ink
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.report.time_split import LABELS
 from watchtrain.tui.prose import Line
 from watchtrain.tui.shown import ShownRun
@@ -35,7 +36,7 @@ def parts(shown: ShownRun, period: tuple[float, float]) -> list[Part]:
 def split_line(shown: ShownRun, period: tuple[float, float], width: int, label: str = "time") -> Line:
     """Each part's bar has its name beside it, so that it reads without colour."""
     listed = [part for part in parts(shown, period) if part.share >= 0.005]
-    names = [f" {part.name} {words.percent(part.share)}  " for part in listed]
+    names = [f" {part.name} {formatting.percent(part.share)}  " for part in listed]
     room = min(width - len(label) - sum(map(len, names)) - len(listed), 80)
     line: Line = [(f"{label}  ", Ink.MUTED)] if listed else []
     for part, name in zip(listed, names, strict=True):

@@ -7,8 +7,8 @@ import numpy as np
 from watchtrain.charts.inks import Ink
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
+from watchtrain.records.rows import Floats
 from watchtrain.tui.signs import SEVERITY_SIGNS
 
 Axis = Literal["steps", "time"]

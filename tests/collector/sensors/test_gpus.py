@@ -12,8 +12,8 @@ from watchtrain.collector import sensors
 from watchtrain.collector.sensors.gpus import Gpus
 from watchtrain.collector.sensors.nvml import find_devices, visible_devices
 from watchtrain.records import tables
-from watchtrain.records.decoder import Rows
 from watchtrain.records.hardware import CudaDevice, Gpu, GpuTrouble, GpuUser
+from watchtrain.records.rows import Rows
 
 OWN, NEIGHBOUR = os.getpid(), os.getppid()
 HOST_PID = 2**22 + 1  # above any process id here

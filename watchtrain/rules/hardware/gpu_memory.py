@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.table import Table
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
 from watchtrain.records.hardware import CudaDevice
+from watchtrain.records.rows import Floats
 from watchtrain.rules.hardware.gpus import GpuState, gpus_in_use
 from watchtrain.rules.hardware.outlook import OUTSIZED_ADVICE, Memory, Outlook, outsized_batch
 from watchtrain.rules.rule import Context
@@ -142,8 +142,8 @@ def _taken(context: Context, outlook: Outlook, balance: _Balance) -> Finding | N
     taken = float(others[-_SETTLING_ROWS:].min()) - max(float(np.fmin.reduce(others)), 0.0)
     if not taken > max(_NEWCOMER_SHARE * limit, balance.free_bytes):
         return None
-    message = f"{gpu.name} has {words.size(balance.free_bytes)} to spare, since {_stranger(gpu)} took "
-    return Finding(_KIND, "warning", message + words.size(taken), _SHARED_ADVICE, subject=gpu.uuid)
+    message = f"{gpu.name} has {formatting.size(balance.free_bytes)} to spare, since {_stranger(gpu)} took "
+    return Finding(_KIND, "warning", message + formatting.size(taken), _SHARED_ADVICE, subject=gpu.uuid)
 
 
 def _pressed(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
@@ -154,23 +154,23 @@ def _pressed(context: Context, outlook: Outlook, balance: _Balance) -> Finding |
         return None
     recent = allocator.between(max(context.now - _PEAK_SECONDS, outlook.settled + 1))
     retries, ooms = (recent[name][-1] - recent[name][0] if len(recent) else 0 for name in ("retries", "ooms"))
-    peak = f"{words.size(balance.needed_bytes)} of {words.size(balance.room_bytes)}"
+    peak = f"{formatting.size(balance.needed_bytes)} of {formatting.size(balance.room_bytes)}"
     advice = _SMALLER_ADVICE
     evidence = [f"The run needs {peak} at its peak."]
     if ooms > 0:
-        message = f"{gpu.name} ran out of memory {words.counted(ooms, 'time')} in the last minute"
+        message = f"{gpu.name} ran out of memory {formatting.counted(ooms, 'time')} in the last minute"
         evidence.append("The error was caught, and the run went on.")
     elif retries >= _MIN_RETRIES:
         message = f"{gpu.name}'s allocator had to empty its cache {retries:,.0f} times in the last minute"
         evidence.append("Each time an allocation failed at first, and training waited for the GPU.")
         advice = f"{_FRAGMENTS_ADVICE} Failing that, use a smaller batch."
     elif outlook.is_thin(gpu.uuid, balance.free_bytes, balance.room_bytes):
-        message = f"{gpu.name} has only {words.size(balance.free_bytes)} to spare at the run's peak"
+        message = f"{gpu.name} has only {formatting.size(balance.free_bytes)} to spare at the run's peak"
     else:
         return None
     others = gpu.readings.last("others_memory_bytes") or 0.0
     if others > _NEWCOMER_SHARE * (balance.room_bytes + others):
-        message = f"{message}: {_stranger(gpu)} holds {words.size(others)}"
+        message = f"{message}: {_stranger(gpu)} holds {formatting.size(others)}"
         advice = _SHARED_ADVICE
     elif batch := outsized_batch(gpu.ranks):
         message = f"{message}: {batch}"

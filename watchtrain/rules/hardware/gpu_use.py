@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.hot_lines import hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
@@ -59,13 +60,13 @@ def _underused(context: Context, training: TrainingTime, gpus: list[GpuState]) -
     use, since, idlest = min(measured, key=lambda found: found[0])
     rank = (idlest.ranks or context.ranks)[0]
     cause, advice, where = _cause(rank, since, use)
-    evidence = [f"{one.name}: {words.percent(mean)} in use." for mean, _, one in measured]
+    evidence = [f"{one.name}: {formatting.percent(mean)} in use." for mean, _, one in measured]
     if pace := timing.pace(rank, since):
-        evidence.append(f"A step takes {words.duration(pace.step_seconds)}.")
+        evidence.append(f"A step takes {formatting.duration(pace.step_seconds)}.")
     yield Finding(
         _KIND,
         "warning",
-        f"{idlest.name} is busy only {words.percent(use)} of the time: {cause}",
+        f"{idlest.name} is busy only {formatting.percent(use)} of the time: {cause}",
         advice,
         where,
         tuple(evidence[len(measured) == 1 :]),
@@ -83,7 +84,7 @@ def _cause(rank: Rank, since: float, use: float) -> tuple[str, str, Frame | None
         waiting = (pace.wait_seconds or 0.0) / step_seconds if pace and step_seconds else 0.0
     if waiting >= _WAIT_SHARE_OF_IDLE * (1 - use):
         advice = "Load batches ahead of the loop with more workers, or make loading cheaper."
-        return f"it waits for data {words.percent(waiting)} of the time", advice, None
+        return f"it waits for data {formatting.percent(waiting)} of the time", advice, None
     lines = hot_lines(rank, since, only=lambda site: site.phase == tables.TRAINING and not site.fetching)
     lines = [line for line in lines if line.frame.own]
     syncs = [line for line in lines if line.waits_for_gpu]
@@ -93,10 +94,14 @@ def _cause(rank: Rank, since: float, use: float) -> tuple[str, str, Frame | None
     for line in lines[:1]:
         if line.share >= _HOST_LINE_SHARE and not any(map(_MODEL_WORK.search, (line.call, line.frame.text))):
             advice = "Move that work to the loader's workers or to the GPU, or do it less often."
-            return f"the host spends {words.percent(line.share)} of it on {line.label}", advice, line.frame
+            return (
+                f"the host spends {formatting.percent(line.share)} of it on {line.label}",
+                advice,
+                line.frame,
+            )
     if step_seconds < _SHORT_STEP_SECONDS:
         advice = 'Use a larger batch, or torch.compile(mode="reduce-overhead") to launch fewer kernels.'
-        return f"steps of {words.duration(step_seconds)} are too small to fill it", advice, None
+        return f"steps of {formatting.duration(step_seconds)} are too small to fill it", advice, None
     advice = "Replace Python loops over samples or time steps by batched operations, or try torch.compile."
     return "the host hands it work too slowly", advice, lines[0].frame if lines else None
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from watchtrain.model.rank import Rank
 from watchtrain.model.table import Table
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.hardware import CudaDevice, Gpu
+from watchtrain.records.rows import Floats
 from watchtrain.rules.rule import Context
 
 _WINDOW_SECONDS = 30.0

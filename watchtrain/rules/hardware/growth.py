@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 _SHORTEST_WINDOW_SECONDS = 15.0
 _MIN_RISE_BYTES = 32 * 2**20

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.table import Table
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
@@ -65,16 +65,16 @@ def _memory(context: Context, outlook: Outlook, table: Table) -> Finding | None:
     # On a large machine a few percent is ample for a small job.
     if least >= peak or not outlook.is_thin("", least, limit):
         return None
-    message = f"Host memory has only {words.size(least)} of {words.size(limit)} free at the peak"
+    message = f"Host memory has only {formatting.size(least)} of {formatting.size(limit)} free at the peak"
     advice = "Ask for more memory, or hold less: fewer workers, a lower prefetch_factor, a smaller cache."
     if (others := limit - least - peak) > peak:
-        message += f": others on this machine hold {words.size(others)}"
+        message += f": others on this machine hold {formatting.size(others)}"
         advice = "Stop or move what else runs here: the kernel kills the largest process when none is left."
     elif batch := outsized_batch(context.ranks):
         message = f"{message}: {batch}"
         advice = OUTSIZED_ADVICE
     trainers, workers = (
-        words.size(sum(rank.table(tables.PROCESSES).last(column) or 0.0 for rank in context.ranks))
+        formatting.size(sum(rank.table(tables.PROCESSES).last(column) or 0.0 for rank in context.ranks))
         for column in ("memory_bytes", "worker_memory_bytes")
     )
     evidence = f"The trainer holds {trainers}, and its workers {workers}."
@@ -89,7 +89,8 @@ def _grower(context: Context, growth: Growth) -> tuple[str, str, str]:
         sum(_rise(usage, column) for usage in usages) for column in ("memory_bytes", "worker_memory_bytes")
     )
     evidence = (
-        f"In that time the trainer grew by {words.size(trainers)}, its workers by {words.size(workers)}."
+        f"In that time the trainer grew by {formatting.size(trainers)}, "
+        f"its workers by {formatting.size(workers)}."
     )
     if trainers + workers < growth.bytes_per_second * growth.window_seconds / 4:
         advice = (
@@ -122,7 +123,8 @@ def _shm(context: Context, outlook: Outlook, table: Table) -> Finding | None:
     return Finding(
         _KIND,
         "warning",
-        f"/dev/shm, through which workers pass batches, reaches {words.size(peak)} of {words.size(limit)}",
+        "/dev/shm, through which workers pass batches, "
+        f"reaches {formatting.size(peak)} of {formatting.size(limit)}",
         _SHM_ADVICE,
         loaders[0].where if loaders else None,
         tuple(

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding, Forecast
 from watchtrain.records.lifecycle import PassLength
 from watchtrain.records.observations import LargestBatch, Loader
+from watchtrain.records.rows import Floats
 from watchtrain.rules.hardware.growth import Growth, steady_growth
 from watchtrain.rules.rule import Context
 
@@ -75,19 +76,19 @@ class Outlook:
         step_seconds = timing.wall_seconds_per_step(self._rank)
         step = None if step_seconds is None else _round_step(self._rank.step, seconds / step_seconds)
         near = "" if step is None else f", near step {step:,}"
-        each_step = f", or {words.size(rate * step_seconds)} a step" if step_seconds else ""
+        each_step = f", or {formatting.size(rate * step_seconds)} a step" if step_seconds else ""
         before = self.reported(memory.subject)
         urgent = seconds < _CRITICAL_SECONDS * (_CLEARS_AT if before and before.severity == "critical" else 1)
         now = self._context.now
         return Finding(
             self._kind,
             "critical" if urgent else "warning",
-            f"{memory.name} is full in about {words.duration(math.ceil(seconds) or 1)}{near}: "
+            f"{memory.name} is full in about {formatting.duration(math.ceil(seconds) or 1)}{near}: "
             f"{memory.grower} by {_pace(rate)}",
             advice,
             evidence=(
-                f"{words.size(used)} of {words.size(memory.limit_bytes)} is in use at the peak.",
-                f"It has grown steadily for {words.duration(growth.window_seconds)}, "
+                f"{formatting.size(used)} of {formatting.size(memory.limit_bytes)} is in use at the peak.",
+                f"It has grown steadily for {formatting.duration(growth.window_seconds)}, "
                 f"by {_pace(rate)}{each_step}.",
                 *evidence,
             ),
@@ -140,8 +141,8 @@ OUTSIZED_ADVICE = (
 
 def _pace(bytes_per_second: float) -> str:
     if bytes_per_second >= 2**20:
-        return f"{words.size(bytes_per_second)} a second"
-    return f"{words.size(60 * bytes_per_second)} a minute"
+        return f"{formatting.size(bytes_per_second)} a second"
+    return f"{formatting.size(60 * bytes_per_second)} a minute"
 
 
 def _round_step(step: int, ahead: float) -> int:

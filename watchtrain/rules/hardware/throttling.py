@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.records.findings import Finding
 from watchtrain.rules.hardware.gpus import TrainingTime, gpus_in_use
 from watchtrain.rules.rule import Context
@@ -37,7 +37,7 @@ def check(context: Context) -> Iterator[Finding]:
         fastest = readings.last("clock_limit_megahertz")
         if fastest and clock >= _HARMLESS_CLOCK_SHARE * fastest:
             continue
-        evidence = [f"Its clock was held down in {words.percent(share)} of the latest readings."]
+        evidence = [f"Its clock was held down in {formatting.percent(share)} of the latest readings."]
         if fastest and clock > 0:
             evidence.append(f"It runs at {clock:,.0f} of {fastest:,.0f} MHz.")
         cause, advice = _cause(int(np.bitwise_or.reduce(reasons)), readings.last("temperature_celsius"))

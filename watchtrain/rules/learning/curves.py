@@ -11,8 +11,8 @@ from watchtrain.common import metric_names
 from watchtrain.model.history import EMPTY_CURVE, Curve
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
 from watchtrain.records.observations import Loader, Objectives
+from watchtrain.records.rows import Floats
 
 # Squares and sums of such values stay finite.
 _LARGEST = 1e100

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.history import Curve
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
+from watchtrain.records.rows import Floats
 from watchtrain.rules.learning.curves import Curves, block_medians, median, scatter
 from watchtrain.rules.rule import Context
 
@@ -204,19 +204,19 @@ def _finding(curves: Curves, loss: Curve, levels: _Levels, now: float) -> Findin
     first = int(loss.steps.searchsorted(levels.steps[calm[-1]])) if len(calm) else 0
     low = np.flatnonzero(loss.values[first : first + 2 * levels.size] <= near)
     onset = int(loss.steps[min(first + (low[-1] + 1 if len(low) else 0), len(loss.steps) - 1)])
-    evidence = [f"It started at {words.number(levels.start)}."]
+    evidence = [f"It started at {formatting.number(levels.start)}."]
     for name in curves.roles.rates[:1]:
         rate = curves[name]
         if len(rate.values):
             then = float(np.interp(onset, rate.steps, rate.values))
-            evidence.append(f"At step {onset}, {name} was {words.number(then)}.")
+            evidence.append(f"At step {onset}, {name} was {formatting.number(then)}.")
     advice = "Lower the learning rate, warm up for longer or clip gradients"
     if levels.best < levels.start and len(calm):
         advice += f", and resume from a checkpoint before step {onset}"
     return Finding(
         "divergence",
         "critical" if now > 10 * abs(levels.start) else "warning",
-        f"{curves.loss_name} has risen from {words.number(levels.best)} to {words.number(now)} "
+        f"{curves.loss_name} has risen from {formatting.number(levels.best)} to {formatting.number(now)} "
         f"since step {onset}, and is not coming back",
         f"{advice}. Check that gradients are zeroed at each step.",
         evidence=tuple(evidence),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import names, words
+from watchtrain.common import formatting, metric_names
 from watchtrain.model.history import Curve, NonFinite
 from watchtrain.model.rank import Rank
 from watchtrain.records.findings import KINDS, Finding
@@ -51,21 +51,21 @@ def _watched(rank: Rank) -> dict[str, NonFinite]:
     found = {
         name: seen
         for name, seen in history.non_finite.items()
-        if names.is_loss(name) or names.is_gradient_norm(name)
+        if metric_names.is_loss(name) or metric_names.is_gradient_norm(name)
     }
-    if any(_is_training_loss(name) and not names.is_whole_loss(name) for name in found) and names.main_loss(
-        history.metrics
-    ):
+    if any(
+        _is_training_loss(name) and not metric_names.is_whole_loss(name) for name in found
+    ) and metric_names.main_loss(history.metrics):
         return {
             name: seen
             for name, seen in found.items()
-            if names.is_whole_loss(name) or not _is_training_loss(name)
+            if metric_names.is_whole_loss(name) or not _is_training_loss(name)
         }
     return found
 
 
 def _is_training_loss(name: str) -> bool:
-    return names.is_loss(name) and names.meaning(name).split in (None, "train")
+    return metric_names.is_loss(name) and metric_names.meaning(name).split in (None, "train")
 
 
 def _case(context: Context, rank: Rank, name: str, seen: NonFinite) -> _Case | None:
@@ -85,7 +85,7 @@ def _case(context: Context, rank: Rank, name: str, seen: NonFinite) -> _Case | N
         onset = seen.first_step  # old rows are averaged, but this is exact
         value = seen.first_value
     case = _Case(rank, name, curve, onset, value, streak, over=False)
-    if names.is_gradient_norm(name):
+    if metric_names.is_gradient_norm(name):
         lasting = streak >= _LASTING_VALUES and curve.steps[-1] - curve.steps[-streak] >= _OVERFLOW_STEPS
         return case if lasting else None
     if not _is_training_loss(name):
@@ -119,13 +119,15 @@ def _finding(context: Context, case: _Case, ranks: list[int]) -> Finding:
     else:
         message = f"{name} was {spelling} at step {case.onset}{on_rank}, and is finite again"
     count = case.rank.history.non_finite[name].count
-    evidence = [f"{words.counted(count, 'value')} of {name} {'was' if count == 1 else 'were'} not finite."]
+    evidence = [
+        f"{formatting.counted(count, 'value')} of {name} {'was' if count == 1 else 'were'} not finite."
+    ]
     before = case.curve.values[: case.curve.steps.searchsorted(case.onset)]
     before = before[np.isfinite(before)]
     if len(before):
-        evidence.append(f"Its last values before: {', '.join(map(words.number, before[-3:].tolist()))}.")
+        evidence.append(f"Its last values before: {', '.join(map(formatting.number, before[-3:].tolist()))}.")
     if len(ranks) > 1:
-        evidence.append(f"Seen on {words.ranks(ranks)}.")
+        evidence.append(f"Seen on {formatting.ranks(ranks)}.")
     return Finding(
         "non-finite",
         "critical" if lasting and _is_training_loss(name) else "warning",
@@ -139,7 +141,7 @@ def _finding(context: Context, case: _Case, ranks: list[int]) -> Finding:
 
 
 def _advice(case: _Case, before: list[float]) -> str:
-    if names.is_gradient_norm(case.name):
+    if metric_names.is_gradient_norm(case.name):
         return (
             "The gradients have not been finite for many steps, so updates are skipped or ruin the weights. "
             "Try bfloat16 in place of float16, or a lower learning rate."

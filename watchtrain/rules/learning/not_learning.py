@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.history import Curve
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
+from watchtrain.records.rows import Floats
 from watchtrain.rules.learning.curves import (
     REAL_FALL,
     Curves,
@@ -84,14 +84,14 @@ def _flat_loss(context: Context, curves: Curves, loss: Curve, rates: list[Curve]
         not _has_had_time(context, curves, loss, rates, bool(classes)) or _validation_improves(curves)
     ):
         return None
-    evidence = [f"It began at {words.number(median(values[:5]))}."]
+    evidence = [f"It began at {formatting.number(median(values[:5]))}."]
     if classes:
-        guess = words.number(math.log(classes))
+        guess = formatting.number(math.log(classes))
         evidence.append(f"Guessing among {classes} classes gives a cross-entropy of {guess}.")
     return Finding(
         "not-learning",
         "warning",
-        f"{curves.loss_name} is still near {words.number(level)} at step {loss.steps[-1]:.0f}",
+        f"{curves.loss_name} is still near {formatting.number(level)} at step {loss.steps[-1]:.0f}",
         _flat_advice(rates),
         evidence=tuple(evidence),
         step=int(loss.steps[0]),
@@ -189,7 +189,7 @@ def _validation_improves(curves: Curves) -> bool:
 def _flat_advice(rates: list[Curve]) -> str:
     highest = max((float(rate.values.max()) for rate in rates), default=math.inf)
     if highest < _TINY_RATE:
-        return f"The learning rate never rose above {words.number(highest)}: raise it."
+        return f"The learning rate never rose above {formatting.number(highest)}: raise it."
     return (
         "Overfit one batch. If that fails, check that the optimizer steps the model's own parameters "
         "and that nothing detaches the loss, and try another learning rate. If it works, check that the "

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.common import metric_names
-from watchtrain.model import words
+from watchtrain.common import formatting, metric_names
 from watchtrain.model.history import Curve
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
+from watchtrain.records.rows import Floats
 from watchtrain.rules.learning.curves import Curves, block_medians, median, scatter
 from watchtrain.rules.rule import Context
 
@@ -48,7 +47,8 @@ def overfitting(context: Context) -> Iterator[Finding]:
     if not (training := _training_fall(curves[curves.loss_name], rise.best_step, ease)):
         return
     evidence = [
-        f"{curves.loss_name} fell from {words.number(training[0])} to {words.number(training[1])} meanwhile.",
+        f"{curves.loss_name} fell from {formatting.number(training[0])} "
+        f"to {formatting.number(training[1])} meanwhile.",
         *(f"{other.name} {_course(other)}." for other in rises if other is not rise),
     ]
     advice = (
@@ -70,8 +70,8 @@ def overfitting(context: Context) -> Iterator[Finding]:
 
 
 def _course(rise: _Rise) -> str:
-    best = words.number(rise.best)
-    now = words.number(rise.now)
+    best = formatting.number(rise.best)
+    now = formatting.number(rise.now)
     return f"was best at step {rise.best_step} ({best}) and has risen to {now}"
 
 

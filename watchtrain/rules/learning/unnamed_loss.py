@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.records.findings import Finding
 from watchtrain.rules.learning.curves import Curves
 from watchtrain.rules.rule import Context
@@ -30,7 +30,7 @@ def non_finite_metric(context: Context) -> Iterator[Finding]:
                 f"{name} became {'NaN' if np.isnan(curve.values[good]) else 'infinite'} at step {onset}",
                 "Look at that step's batch and learning rate. If this metric is the loss, "
                 "put 'loss' in its name, so that the other checks on learning read it too.",
-                evidence=(f"Its last value before: {words.number(curve.values[good - 1])}.",),
+                evidence=(f"Its last value before: {formatting.number(curve.values[good - 1])}.",),
                 subject="metric",
                 step=onset,
             )

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.history import Curve
-from watchtrain.records.decoder import Floats
 from watchtrain.records.findings import Finding
 from watchtrain.records.observations import OptimizerBuilt
+from watchtrain.records.rows import Floats
 from watchtrain.rules.learning.curves import Curves, has_fallen, select
 from watchtrain.rules.rule import Context
 
@@ -39,7 +39,7 @@ def zero_rate(context: Context, curves: Curves, loss: Curve, rates: list[Curve])
         return None
     step = int(zeros[0])
     if last_moving == -math.inf:
-        message = f"The learning rate has been zero for all {words.counted(lasted, 'step')}"
+        message = f"The learning rate has been zero for all {formatting.counted(lasted, 'step')}"
         advice = "Check the optimizer's lr, and call scheduler.step(): a warm-up stays at zero without it."
     else:
         message = f"The learning rate has been zero since step {step}, so the weights no longer change"

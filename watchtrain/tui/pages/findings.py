@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.records.findings import Finding
 from watchtrain.report.unchecked import all_clear
 from watchtrain.tui.pages.lists import ListPage
@@ -92,9 +92,9 @@ def _when(shown: ShownRun, finding: Finding) -> str:
     if finding.step is not None:
         told.append(f"at step {finding.step:,}")
     if finding.time is not None and shown.timeline.timed:
-        told.append(f"{words.duration(max(finding.time - shown.timeline.origin, 0))} into the run")
+        told.append(f"{formatting.duration(max(finding.time - shown.timeline.origin, 0))} into the run")
         if finding.cleared is not None and finding.cleared > finding.time:
-            told.append(f"cleared after {words.duration(finding.cleared - finding.time)}")
+            told.append(f"cleared after {formatting.duration(finding.cleared - finding.time)}")
     if finding.rank is not None and len(shown.run.ranks) > 1:
         told.append(f"rank {finding.rank}")
     return " · ".join(told)

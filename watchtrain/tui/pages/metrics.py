@@ -4,7 +4,7 @@ from functools import partial
 
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.tui.metric_panels import Family, family_panel
 from watchtrain.tui.pages.charts import ChartPage, Row
 from watchtrain.tui.pages.page import draw_notice
@@ -61,7 +61,10 @@ class MetricsPage(ChartPage):
         rows = []
         for prefix, group in groups.items():
             for start in range(0, len(group), across):
-                heading: Line = [(prefix, Ink.ACCENT), (f"  {words.counted(len(group), 'chart')}", Ink.MUTED)]
+                heading: Line = [
+                    (prefix, Ink.ACCENT),
+                    (f"  {formatting.counted(len(group), 'chart')}", Ink.MUTED),
+                ]
                 panels = [partial(self._panel, family) for family in group[start : start + across]]
                 rows.append(Row([*panels], heading if prefix and not start else None, slots=across))
         return rows

@@ -6,8 +6,8 @@ from functools import partial
 from watchtrain.charts.grid import Grid, Rect, width_of
 from watchtrain.charts.inks import Ink
 from watchtrain.charts.units import CORES
-from watchtrain.common import metric_names
-from watchtrain.model import timing, words
+from watchtrain.common import formatting, metric_names
+from watchtrain.model import timing
 from watchtrain.records import tables
 from watchtrain.records.hardware import GpuTrouble
 from watchtrain.tui import hardware_panels as hardware
@@ -122,9 +122,10 @@ def _host_line(shown: ShownRun) -> Line:
         trouble = host.fact(GpuTrouble)
         return [(f"GPU: {(trouble and trouble.reason) or 'none seen in use'}", Ink.MUTED)]
     table = host.table(tables.HOST)
-    memory = f"{words.size(table.last('memory_bytes'))} of {words.size(table.last('memory_limit_bytes'))}"
+    used = formatting.size(table.last("memory_bytes"))
+    memory = f"{used} of {formatting.size(table.last('memory_limit_bytes'))}"
     cores = [
-        words.UNKNOWN if (value := table.last(name)) is None else CORES.figure(value)
+        formatting.UNKNOWN if (value := table.last(name)) is None else CORES.figure(value)
         for name in ("cpu_cores", "cpu_limit_cores")
     ]
     return fitted([(0, labelled("RAM", memory)), (0, labelled("CPU", " of ".join(cores)))], 80)

@@ -5,7 +5,8 @@ import time
 from watchtrain.charts import units
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.outliers import ranks_by_oddness
 from watchtrain.model.rank import Rank
 from watchtrain.model.table import Table
@@ -88,11 +89,11 @@ class RanksPage(ListPage):
         texts = [
             f"{rank.step:,}",
             pulse.phase if pulse and rank.state == "running" else "",
-            words.duration(pace.step_seconds if pace else None),
-            words.duration(pace.wait_seconds if pace else None),
-            words.UNKNOWN if cores is None else units.CORES.figure(cores),
-            words.size(memory),
-            words.size(sum(cards)) if cards else "",
+            formatting.duration(pace.step_seconds if pace else None),
+            formatting.duration(pace.wait_seconds if pace else None),
+            formatting.UNKNOWN if cores is None else units.CORES.figure(cores),
+            formatting.size(memory),
+            formatting.size(sum(cards)) if cards else "",
         ]
         figures: list[Line] = [[(text, Ink.TEXT)] if text else [] for text in texts]
         return [

@@ -5,7 +5,7 @@ import time
 
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import SERIES_COUNT, Ink, series_ink
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.runs.summary import Summary
@@ -131,10 +131,10 @@ class RunsPage(ListPage):
             [state_span(run.state)],
             [(f"{run.step:,}", Ink.TEXT), (f"/{total:,}" if total else "", Ink.MUTED)],
             bar(run.step / total, 10, Ink.ACCENT) if total else [],
-            [] if run.eta_seconds is None else [(words.duration(round(run.eta_seconds)), Ink.TEXT)],
-            [] if run.loss is None else [(words.number(run.loss), Ink.TEXT)],
-            [(f"{words.duration(max(round(age), 1))} ago", Ink.MUTED)] if run.started else [],
+            [] if run.eta_seconds is None else [(formatting.duration(round(run.eta_seconds)), Ink.TEXT)],
+            [] if run.loss is None else [(formatting.number(run.loss), Ink.TEXT)],
+            [(f"{formatting.duration(max(round(age), 1))} ago", Ink.MUTED)] if run.started else [],
             [(run.host, Ink.MUTED)],
-            [(words.size(run.size_bytes), Ink.MUTED)],
+            [(formatting.size(run.size_bytes), Ink.MUTED)],
             worst,
         ]

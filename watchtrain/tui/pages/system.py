@@ -6,7 +6,7 @@ from functools import partial
 from watchtrain.charts import units
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
@@ -85,7 +85,7 @@ def _card(shown: ShownRun, host: Host, card: str, *, used: bool) -> _Section:
     )
     if gpu and gpu.others:
         others = ", ".join(
-            f"{user.name} (pid {user.pid}, {words.size(user.memory_bytes)})" for user in gpu.others
+            f"{user.name} (pid {user.pid}, {formatting.size(user.memory_bytes)})" for user in gpu.others
         )
         heading.append((f"  also on it: {others}", Ink.WARNING))
     most_watts = table.last("power_limit_watts")
@@ -129,7 +129,7 @@ def _processes(shown: ShownRun, rank: Rank) -> _Section:
     table = rank.table(tables.PROCESSES)
     nouns = {"workers": ("child process", "child processes"), "threads": ("thread",)}
     counts = [
-        words.counted(count, *noun)
+        formatting.counted(count, *noun)
         for column, noun in nouns.items()
         if (count := table.last(column)) is not None
     ]

@@ -5,7 +5,8 @@ from functools import partial
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import Ink, pale, series_ink
 from watchtrain.charts.scales import clock
-from watchtrain.model import timing, words
+from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.records import tables
 from watchtrain.records.stacks import Site
@@ -72,9 +73,9 @@ class TimePage(ChartPage):
         return [
             [
                 (f"{name:<12}", Ink.MUTED if name[0] == " " else Ink.TEXT),
-                (f"{words.percent(seconds / total):>4} ", Ink.STRONG if name[0] != " " else Ink.MUTED),
+                (f"{formatting.percent(seconds / total):>4} ", Ink.STRONG if name[0] != " " else Ink.MUTED),
                 *bar(seconds / total, max(area.width - 28, 0), ink),
-                (f" {words.duration(seconds):>10}", Ink.MUTED),
+                (f" {formatting.duration(seconds):>10}", Ink.MUTED),
             ]
             for name, ink, seconds in rows
         ]
@@ -119,9 +120,9 @@ def _row(line: HotLine, site: Site) -> list[Line]:
         part = site.phase
     ink = series_ink({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
     return [
-        [(words.percent(line.share), Ink.STRONG)],
+        [(formatting.percent(line.share), Ink.STRONG)],
         bar(line.share, 14, ink),
-        [(words.duration(line.seconds), Ink.MUTED)],
+        [(formatting.duration(line.seconds), Ink.MUTED)],
         [(site.frame.short_place, Ink.ACCENT if site.frame.own else Ink.MUTED)],
         [(part, Ink.MUTED)],
         [(line.note, Ink.TEXT)] * bool(line.note),

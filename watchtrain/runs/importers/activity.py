@@ -5,7 +5,7 @@ import glob
 import os
 import time
 
-from watchtrain.runs.logs.search import modified_time
+from watchtrain.runs.importers.search import modified_time
 
 MIN_SILENCE_SECONDS = 15.0
 _MAX_SILENCE_SECONDS = 6 * 3600.0

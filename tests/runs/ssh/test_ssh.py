@@ -18,8 +18,8 @@ from tests.support.streams import FakeHost
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.pointers import leave_pointer
-from watchtrain.runs.remote import client
-from watchtrain.runs.remote.client import RemoteFeed, remote_runs
+from watchtrain.runs.ssh import client
+from watchtrain.runs.ssh.client import RemoteFeed, remote_runs
 
 pytestmark = pytest.mark.skipif(bool(sshd.MISSING), reason=str(sshd.MISSING))
 

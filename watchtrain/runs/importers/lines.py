@@ -1,6 +1,13 @@
 """What the formats with a line for each entry have in common."""
 
-from watchtrain.runs.logs.entries import MAX_LINE_BYTES, NO_ENTRIES, Entries, Remarks, Unreadable, decoded
+from watchtrain.runs.importers.entries import (
+    MAX_LINE_BYTES,
+    NO_ENTRIES,
+    Entries,
+    Remarks,
+    Unreadable,
+    decoded,
+)
 
 
 class LineParser:

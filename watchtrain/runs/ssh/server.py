@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, TypeVar
 
-from watchtrain.model.words import printable
+from watchtrain.common.formatting import printable
 from watchtrain.records.wire import Chunk
 from watchtrain.runs.catalog import find_run, local_runs
 from watchtrain.runs.errors import NoRunYet, RunError
 from watchtrain.runs.feed import Feed
-from watchtrain.runs.remote import protocol
 from watchtrain.runs.sources import open_feed
+from watchtrain.runs.ssh import protocol
 
 _POLL_SECONDS = 0.04
 # A slow link must get a message through before it is taken for dead.

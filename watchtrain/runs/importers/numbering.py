@@ -9,8 +9,8 @@ import numpy as np
 
 from watchtrain.common import metric_names
 from watchtrain.model.column import Indices
-from watchtrain.records.decoder import Floats
-from watchtrain.runs.logs.entries import Entries, carried_forward
+from watchtrain.records.rows import Floats
+from watchtrain.runs.importers.entries import Entries, carried_forward
 
 _LARGEST_STEP = 2.0**53
 _MAX_RESTARTS = 1000

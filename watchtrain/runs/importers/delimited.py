@@ -8,10 +8,10 @@ from itertools import filterfalse, takewhile
 
 import numpy as np
 
-from watchtrain.runs.logs import cells
-from watchtrain.runs.logs.entries import NO_ENTRIES, Entries, Remarks, Unreadable, check_names, joined
-from watchtrain.runs.logs.lines import LineParser
-from watchtrain.runs.logs.sheets import Interpreter, Sheet, is_about_training
+from watchtrain.runs.importers import cells
+from watchtrain.runs.importers.entries import NO_ENTRIES, Entries, Remarks, Unreadable, check_names, joined
+from watchtrain.runs.importers.lines import LineParser
+from watchtrain.runs.importers.sheets import Interpreter, Sheet, is_about_training
 
 NOT_A_LOG = (
     "is no training log: watchtrain reads TensorBoard event files, trainer_state.json, JSON Lines, "

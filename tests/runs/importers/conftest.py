@@ -3,7 +3,7 @@ import os
 import pytest
 
 from watchtrain.runs.follower import load
-from watchtrain.runs.logs import feed, log
+from watchtrain.runs.importers import feed, log
 
 
 @pytest.fixture(autouse=True)

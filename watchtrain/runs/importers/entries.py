@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from watchtrain.model.column import Column
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats
+from watchtrain.records.rows import Floats
 
 MAX_LINE_BYTES = 2**20
 MAX_DOCUMENT_BYTES = 2**27

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
@@ -58,7 +58,9 @@ def cause_of_death(run: Run) -> Finding | None:
     where = next((stack.where for stack in stacks if not stack.worker), None)
     evidence = [*finding.evidence, *(f"Last seen: {figure}." for figure in memory_figures(rank))]
     if len(dead) > 1:
-        evidence.append(f"Also dead: {words.ranks(other.number for other in dead if other is not rank)}.")
+        evidence.append(
+            f"Also dead: {formatting.ranks(other.number for other in dead if other is not rank)}."
+        )
     if stopped:
         evidence.append("watchtrain then stopped the other ranks, as stop_on asks.")
     world_size = max(len(run.ranks), rank.trainer.world_size if rank.trainer else 1)
@@ -96,12 +98,14 @@ def memory_figures(rank: Rank) -> Iterator[str]:
     cards = rank.tables(tables.ALLOCATOR)
     for uuid, table in cards.items():
         sizes = {name: table.last(f"{name}_bytes") for name in ("allocated", "reserved", "peak")}
-        held = ", ".join(f"{words.size(size)} {name}" for name, size in sizes.items() if size is not None)
+        held = ", ".join(
+            f"{formatting.size(size)} {name}" for name, size in sizes.items() if size is not None
+        )
         card = rank.host.fact(Gpu, uuid)
         yield f"GPU {card.number} memory {held}" if card and len(cards) > 1 else f"GPU memory {held}"
     host = rank.host.table(tables.HOST)
     if (used := host.last("memory_bytes")) is not None:
-        yield f"host memory {words.size(used)} of {words.size(host.last('memory_limit_bytes'))}"
+        yield f"host memory {formatting.size(used)} of {formatting.size(host.last('memory_limit_bytes'))}"
 
 
 def _likelihood_of_being_first(rank: Rank) -> tuple[int, int, int]:
@@ -173,7 +177,7 @@ def _explain_silence(rank: Rank, after: str) -> Finding:
             "Under Kubernetes an OOM kill ends all of a container's processes, so none can confirm it.",
         )
     if rank.state == "lost":
-        silence = words.duration(rank.host.presence.age_seconds)
+        silence = formatting.duration(rank.host.presence.age_seconds)
         advice = "The node may be down, its disk full or cut off, or the job killed whole: ask the scheduler."
         return _crash(f"Lost {after}: no news from {rank.host.name} for {silence}", advice)
     advice = "By what is not known; often it is SIGKILL. See the scheduler's log."

@@ -12,9 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from watchtrain.model.column import Column, Indices
-from watchtrain.records.decoder import Floats
-from watchtrain.runs.logs.entries import NO_ENTRIES, Entries, Remarks, check_names
-from watchtrain.runs.logs.event_messages import Places, checksum, checksums, locate, varint
+from watchtrain.records.rows import Floats
+from watchtrain.runs.importers.entries import NO_ENTRIES, Entries, Remarks, check_names
+from watchtrain.runs.importers.event_messages import Places, checksum, checksums, locate, varint
 
 _HEAD_BYTES, _TAIL_BYTES = 12, 4
 # Larger events hold graphs, images or video, and are passed over unread.

@@ -12,11 +12,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.records.wire import Chunk, Presence
 from watchtrain.runs.errors import NoRunYet, RunError
-from watchtrain.runs.remote import protocol
-from watchtrain.runs.remote.login import Login, Mailbox, Refused
+from watchtrain.runs.ssh import protocol
+from watchtrain.runs.ssh.login import Login, Mailbox, Refused
 from watchtrain.runs.summary import Summary
 
 _QUIET_SECONDS = 3 * protocol.BEAT_SECONDS
@@ -214,7 +214,7 @@ class RemoteFeed:
         silence = time.monotonic() - self._login.heard
         if self._link.login is self._login:
             return (
-                f"no answer from {host} for {words.duration(round(silence))}"
+                f"no answer from {host} for {formatting.duration(round(silence))}"
                 if silence > _QUIET_SECONDS
                 else None
             )

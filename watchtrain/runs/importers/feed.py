@@ -7,7 +7,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.run import Run
 from watchtrain.records.encoder import Encoder
 from watchtrain.records.findings import KINDS
@@ -17,13 +17,13 @@ from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
 from watchtrain.rules.catalog import all_rules
 from watchtrain.rules.engine import Engine
 from watchtrain.runs.errors import RunError
-from watchtrain.runs.logs.activity import Activity
-from watchtrain.runs.logs.delimited import NOT_A_LOG
-from watchtrain.runs.logs.entries import Entries
-from watchtrain.runs.logs.growing import TENSORBOARD
-from watchtrain.runs.logs.log import Log
-from watchtrain.runs.logs.search import run_name
-from watchtrain.runs.logs.timeline import Timeline
+from watchtrain.runs.importers.activity import Activity
+from watchtrain.runs.importers.delimited import NOT_A_LOG
+from watchtrain.runs.importers.entries import Entries
+from watchtrain.runs.importers.growing import TENSORBOARD
+from watchtrain.runs.importers.log import Log
+from watchtrain.runs.importers.search import run_name
+from watchtrain.runs.importers.timeline import Timeline
 from watchtrain.runs.summary import StreamName
 
 _ROWS_KEPT_FOR_RULES = 2**15
@@ -153,7 +153,7 @@ class LogFeed:
             more = f", and {skipped - 1:,} more" if skipped > 1 else ""
             yield Notice("skipped", f"Skipped {first}{more}")
         if not live and not self._is_known_finished:
-            silence = words.duration(self._activity.age_seconds)
+            silence = formatting.duration(self._activity.age_seconds)
             yield Notice(
                 "ending", f"The log does not say how training ended; it has been silent for {silence}"
             )

@@ -7,9 +7,9 @@ import numpy as np
 
 from watchtrain.model.column import Column
 from watchtrain.runs.errors import RunError
-from watchtrain.runs.logs.entries import Entries, Unreadable, check_names, joined, merged
-from watchtrain.runs.logs.growing import TENSORBOARD, GrowingLog
-from watchtrain.runs.logs.search import log_files, log_home
+from watchtrain.runs.importers.entries import Entries, Unreadable, check_names, joined, merged
+from watchtrain.runs.importers.growing import TENSORBOARD, GrowingLog
+from watchtrain.runs.importers.search import log_files, log_home
 
 _SEARCH_SECONDS = 1.0
 

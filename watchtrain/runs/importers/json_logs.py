@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from watchtrain.records import tables
-from watchtrain.runs.logs.delimited import NOT_A_LOG
-from watchtrain.runs.logs.entries import (
+from watchtrain.runs.importers.delimited import NOT_A_LOG
+from watchtrain.runs.importers.entries import (
     MAX_DOCUMENT_BYTES,
     MAX_LINE_BYTES,
     MAX_NESTING,
@@ -24,8 +24,8 @@ from watchtrain.runs.logs.entries import (
     decoded,
     joined,
 )
-from watchtrain.runs.logs.lines import LineParser
-from watchtrain.runs.logs.sheets import Interpreter, Sheet, is_about_training
+from watchtrain.runs.importers.lines import LineParser
+from watchtrain.runs.importers.sheets import Interpreter, Sheet, is_about_training
 
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
 _OBJECTS_AT_ONCE = 20_000

@@ -11,10 +11,10 @@ import threading
 import time
 from collections import deque
 
-from watchtrain.model.words import printable
+from watchtrain.common.formatting import printable
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.pointers import BOOTSTRAP, NOT_FOUND_STATUS
-from watchtrain.runs.remote import protocol
+from watchtrain.runs.ssh import protocol
 
 # ssh pastes a host's name into the shell commands of the user's config, such as ProxyCommand.
 _HOST = re.compile(r"(\w[\w.+-]*@)*\w[\w.+-]*")

@@ -8,9 +8,9 @@ import numpy as np
 
 from watchtrain.model.table import Table, in_time_order
 from watchtrain.records import tables
-from watchtrain.records.decoder import Floats, Rows
-from watchtrain.runs.logs.entries import Entries
-from watchtrain.runs.logs.numbering import Numbering
+from watchtrain.records.rows import Floats, Rows
+from watchtrain.runs.importers.entries import Entries
+from watchtrain.runs.importers.numbering import Numbering
 
 # A log without a clock starts here, and its times only give the order.
 _UNTIMED_START = 1e9

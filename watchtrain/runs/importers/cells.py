@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from watchtrain.model.column import Column, Indices
-from watchtrain.records.decoder import Floats
-from watchtrain.runs.logs.entries import Unreadable
+from watchtrain.records.rows import Floats
+from watchtrain.runs.importers.entries import Unreadable
 
 _MISSING = frozenset(("", "-", "--", "–", "—", "na", "n/a", "#n/a", "none", "null", "?"))
 # What an f-string or a spreadsheet puts around a number.

@@ -4,7 +4,7 @@ import os
 import re
 
 from watchtrain.runs.errors import NoRunYet, RunError
-from watchtrain.runs.logs.entries import MAX_FILES
+from watchtrain.runs.importers.entries import MAX_FILES
 
 _STATE = "trainer_state.json"
 _USUAL_NAMES = ("metrics.csv", "results.csv", "metrics.json", "metrics.jsonl", "scalars.json", "progress.csv")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model import words
+from watchtrain.common import formatting
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
@@ -49,11 +49,12 @@ def check_input_bound(context: Context) -> Iterator[Finding]:
     line = _slow_line(rank, worst.since)
     cause = _bottleneck(worst, loader)
     whose = "of the GPU's time" if worst.on_gpu else "of the time"
-    message = f"{words.percent(worst.share)} {whose} goes to waiting for batches"
+    message = f"{formatting.percent(worst.share)} {whose} goes to waiting for batches"
     if line:
         message += f", most of it in {line.label}" if line.call else f", most of it at {line.label}"
     evidence = [
-        f"A step takes {words.duration(worst.step_seconds)}, and waits {words.duration(worst.wait_seconds)}."
+        f"A step takes {formatting.duration(worst.step_seconds)}, "
+        f"and waits {formatting.duration(worst.wait_seconds)}."
     ]
     if cause:
         evidence.append(_BOTTLENECKS[cause])
@@ -190,14 +191,16 @@ def _worker_advice(context: Context, starved: _Starvation, loader: Loader, cause
     # Where loading dwarfs the step, the trainer hardly needs its core.
     room = math.floor(own_cores - (1 - starved.share) + 0.5) if own_cores >= 1.5 else 0
     if room > now:
-        return f"{has}, and {words.counted(own_cores, 'core')} to use: try num_workers={min(enough, room)}."
+        return (
+            f"{has}, and {formatting.counted(own_cores, 'core')} to use: try num_workers={min(enough, room)}."
+        )
     settings = (starved.rank.trainer and starved.rank.trainer.settings) or {}
     allowed, _, present = settings.get("cpu_affinity", "").partition(" of ")
     more = "ask for more cores"
     if allowed != present and round(cores) <= 2:
         more = f"widen the CPU affinity, now {allowed} of {present} cores (--cpus-per-task, taskset)"
     return (
-        f"{has} on {words.counted(own_cores, 'core')}, so more workers cannot help: "
+        f"{has} on {formatting.counted(own_cores, 'core')}, so more workers cannot help: "
         f"make that line cheaper, do it once and cache it, or {more}."
     )
 
@@ -219,11 +222,15 @@ def check_oversubscribed(context: Context) -> Iterator[Finding]:
         return
     fair = max(math.floor(cores / len(context.ranks)), 1)
     by_workers = workers >= threads
-    crowd = words.counted(workers, "loader worker") if by_workers else words.counted(threads, "torch thread")
+    crowd = (
+        formatting.counted(workers, "loader worker")
+        if by_workers
+        else formatting.counted(threads, "torch thread")
+    )
     yield Finding(
         "oversubscribed",
         "warning",
-        f"{crowd} compete for {words.counted(cores, 'core')}",
+        f"{crowd} compete for {formatting.counted(cores, 'core')}",
         f"Try num_workers={fair}, or ask for more cores."
         if by_workers
         else f"Call torch.set_num_threads({fair}), or set OMP_NUM_THREADS={fair}.",

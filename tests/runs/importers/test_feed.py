@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.runs.logs.samples import events, pairs
+from tests.runs.importers.samples import events, pairs
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.follower import Follower, load
-from watchtrain.runs.logs import activity
-from watchtrain.runs.logs.feed import LogFeed
+from watchtrain.runs.importers import activity
+from watchtrain.runs.importers.feed import LogFeed
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -6,7 +6,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from tests.runs.logs.samples import THEN, events, framed, pairs, scalar
+from tests.runs.importers.samples import THEN, events, framed, pairs, scalar
 from watchtrain.model import timing
 from watchtrain.runs.errors import RunError
 from watchtrain.runs.follower import load

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from watchtrain.runs.errors import RunError
-from watchtrain.runs.logs.delimited import NOT_A_LOG, CsvParser
-from watchtrain.runs.logs.entries import (
+from watchtrain.runs.importers.delimited import NOT_A_LOG, CsvParser
+from watchtrain.runs.importers.entries import (
     MAX_LINE_BYTES,
     MAX_VALUES,
     NO_ENTRIES,
@@ -20,8 +20,8 @@ from watchtrain.runs.logs.entries import (
     Unreadable,
     joined,
 )
-from watchtrain.runs.logs.events import EventParser, is_event_file
-from watchtrain.runs.logs.json_logs import DocumentParser, JsonLinesParser, is_json_lines
+from watchtrain.runs.importers.events import EventParser, is_event_file
+from watchtrain.runs.importers.json_logs import DocumentParser, JsonLinesParser, is_json_lines
 
 TENSORBOARD = "TensorBoard"
 _LANDMARK_BYTES = 256

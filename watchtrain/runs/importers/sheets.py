@@ -8,8 +8,8 @@ import numpy as np
 
 from watchtrain.common import metric_names
 from watchtrain.model.column import Column, Indices
-from watchtrain.runs.logs import cells
-from watchtrain.runs.logs.entries import Entries, Remarks, check_names, merged
+from watchtrain.runs.importers import cells
+from watchtrain.runs.importers.entries import Entries, Remarks, check_names, merged
 
 Sheet = dict[str, tuple[Indices, Sequence[object]]]  # by column: row numbers, and those rows' cells
 

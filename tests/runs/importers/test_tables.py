@@ -5,12 +5,12 @@ import math
 
 import pytest
 
-from tests.runs.logs.samples import pairs
+from tests.runs.importers.samples import pairs
 from watchtrain.model import timing
 from watchtrain.rules.verdict import troubles
 from watchtrain.runs.errors import RunError
-from watchtrain.runs.logs.entries import Remarks, Unreadable
-from watchtrain.runs.logs.json_logs import DocumentParser
+from watchtrain.runs.importers.entries import Remarks, Unreadable
+from watchtrain.runs.importers.json_logs import DocumentParser
 
 CLEAN = "step,loss,val_loss\n500,2.5,\n1000,1.125,1.5\n1500,0.75,\n"
 SAME = {
