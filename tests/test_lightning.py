@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.processes import until
 from watchtrain.records import tables
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 SCRIPT = """
     import importlib, json, sys, torch

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support import nodes
 from tests.support.fleet import write_fleet
 from tests.support.processes import Lab, until
-from watchtrain.collector.judge import KEPT_ROWS
+from watchtrain.collector.rule_runner import KEPT_ROWS
 from watchtrain.rules.catalog import all_rules
 from watchtrain.rules.engine import Engine
 from watchtrain.runs.folder import FolderFeed

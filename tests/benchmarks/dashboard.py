@@ -141,7 +141,7 @@ def write_run(runs: str, steps: int, *, over_a_day: bool) -> None:
         tables.Layout(1000, tables.STEPS, 0, "", (*tables.STEP_COLUMNS, *METRICS)),
         tables.Layout(1001, tables.HOST, None, "", hardware.HOST_COLUMNS),
         tables.Layout(1002, tables.PROCESSES, 0, "", hardware.PROCESS_COLUMNS),
-        tables.Layout(1003, tables.PULSES, 0, tables.TRAINING, tables.PULSE_COLUMNS),
+        tables.Layout(1003, tables.HEARTBEATS, 0, tables.TRAINING, tables.HEARTBEAT_COLUMNS),
         tables.Layout(1004, tables.PROFILE, 0, "", tables.PROFILE_COLUMNS),
     ]
     with open(fake.save(runs) / f"{fake.stream}.wt", "ab") as file:

@@ -23,8 +23,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.support.processes import WATCHTRAIN
 from tests.support.streams import FakeHost
 from watchtrain.common import paths
+from watchtrain.runs.follower import summarize
 from watchtrain.runs.importers.event_messages import checksum, checksums
-from watchtrain.runs.summarize import summarize
 from watchtrain.runs.summary import write_summary
 
 METRICS = ("loss", "accuracy", "lr", "grad_norm", "probe")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.processes import WATCHTRAIN, until
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 RUN = [*WATCHTRAIN, "run"]
 TRAIN = """

@@ -1,7 +1,7 @@
 from tests.support.fleet import write_fleet
 from watchtrain.rules.catalog import all_rules
 from watchtrain.rules.engine import Engine
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 
 def test_a_thousand_ranks_are_one_run_whose_slow_rank_is_found(lab):

@@ -9,7 +9,7 @@ import pytest
 from tests.support import slurm as support
 from tests.support.processes import Lab, until
 from watchtrain.rules.time_limit import seconds_left
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 pytestmark = pytest.mark.skipif(bool(support.MISSING), reason=str(support.MISSING))
 

@@ -12,8 +12,8 @@ from tests.support.processes import until
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Viewer
 from watchtrain.runs.catalog import local_runs
-from watchtrain.runs.follower import Follower, load
-from watchtrain.runs.sources import open_feed
+from watchtrain.runs.follower import Follower
+from watchtrain.runs.sources import load, open_feed
 from watchtrain.runs.summary import announcements
 
 # Makes the steps that each line of input asks for, and prints a digest of its "weights" and random state.

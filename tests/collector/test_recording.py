@@ -65,13 +65,13 @@ def test_the_collectors_faults_are_told_and_its_writer_carries_on(lab, debug):
         """
         import sys
         if "watchtrain.collector" in sys.orig_argv:
-            from watchtrain.collector.journal import Journal
+            from watchtrain.collector.run_writer import RunWriter
             from watchtrain.rules.catalog import all_rules
-            write = Journal._write
+            write = RunWriter._write
             def fail_once(self, file):
-                Journal._write = write
+                RunWriter._write = write
                 raise KeyError("in the writer")
-            Journal._write = fail_once
+            RunWriter._write = fail_once
             object.__setattr__(all_rules()[0], "check", lambda context: 1 / 0)
         """,
         "faulty/sitecustomize.py",

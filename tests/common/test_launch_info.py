@@ -9,7 +9,7 @@ import pytest
 from tests.support.processes import until
 from watchtrain.common.batch_jobs import detect_job
 from watchtrain.runs.catalog import local_runs
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 SCRIPT = """
     import os, sys, time, watchtrain

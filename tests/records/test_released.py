@@ -9,7 +9,7 @@ import numpy as np
 from watchtrain.model import timing
 from watchtrain.model.hot_lines import hot_lines
 from watchtrain.rules.verdict import troubles
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

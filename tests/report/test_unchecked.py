@@ -80,7 +80,7 @@ def test_an_older_run_shows_its_hooks_by_the_parts_of_its_steps():
     host = FakeHost()
     host.steps(10, loss=1)
     for part in ("forward", "backward", "optimizer"):
-        host.row(tables.TALLIES, 0, f"{part}_seconds", amount=0.1)
+        host.row(tables.COUNTERS, 0, f"{part}_seconds", amount=0.1)
     assert "loop mistakes" not in [gap.what for gap in unchecked(host.run)]
 
 

@@ -32,7 +32,7 @@ def train(host, seconds, step=0.1, wait=0.0, sites=None, usage=None, tallies=Non
         for place, share in (sites or {}).items():
             host.sample(place, share)
         for label, amount in (tallies or {}).items():
-            host.row(tables.TALLIES, 0, label, amount=amount)
+            host.row(tables.COUNTERS, 0, label, amount=amount)
         if usage:
             host.row(tables.PROCESSES, 0, **usage)
         host.judge()
@@ -191,7 +191,7 @@ def test_one_long_pause_is_no_pattern():
     for _ in range(25):
         host.now += 1
         host.sample(site(60, call="torch.save"), 1.0)
-        host.row(tables.TALLIES, 0, "gc_seconds", amount=1.0)
+        host.row(tables.COUNTERS, 0, "gc_seconds", amount=1.0)
         host.judge()
     train(host, 20, sites={site(40): 1.0})
     assert not host.fired

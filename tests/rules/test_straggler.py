@@ -38,7 +38,7 @@ def train(hosts, seconds, shares=lambda rank: {}, wait=lambda rank: 0.0, tallies
             for where, time in zip(sites, times, strict=True):
                 host.sample(where, time, rank)
             for name, amount in tallies(rank).items():
-                host.row(tables.TALLIES, rank, name, amount=amount)
+                host.row(tables.COUNTERS, rank, name, amount=amount)
         hosts[0].judge()
     return hosts[0].firing.get("straggler")
 

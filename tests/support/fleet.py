@@ -33,10 +33,10 @@ def _tables(seconds, end, slow):
     pulse_rows = rows(ticks, steps[1::STEPS_A_SECOND], ticks - ticks[0], 0.1, 0, 1, 3, 0)
     profile_rows = rows(np.repeat(ticks[::2], 3), np.tile([0, 1, 2], len(ticks[::2])), 2 / 3)
     yield tables.STEPS, "", (*tables.STEP_COLUMNS, "loss"), step_rows
-    yield tables.PULSES, tables.TRAINING, tables.PULSE_COLUMNS, pulse_rows
+    yield tables.HEARTBEATS, tables.TRAINING, tables.HEARTBEAT_COLUMNS, pulse_rows
     yield tables.PROFILE, "", tables.PROFILE_COLUMNS, profile_rows
     yield tables.PROCESSES, "", hardware.PROCESS_COLUMNS[:3], rows(ticks, 1.0, 2.0**30)
-    yield tables.TALLIES, "samples", tables.TALLY_COLUMNS, rows(ticks, 64.0)
+    yield tables.COUNTERS, "samples", tables.COUNTER_COLUMNS, rows(ticks, 64.0)
 
 
 def _body(per_host, seconds, end, slow_local_rank):

@@ -5,7 +5,7 @@ import re
 
 import watchtrain
 from watchtrain.records.lifecycle import CheckFailed, Notice
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 _PACKAGE_FOLDER = os.path.dirname(watchtrain.__file__) + os.sep
 

@@ -86,7 +86,7 @@ class Lab:
 
     def load(self):
         """The state of the only run."""
-        from watchtrain.runs.follower import load
+        from watchtrain.runs.sources import load
 
         (folder,) = [path for path in self.runs.iterdir() if any(path.glob("*.wt"))]
         return load(str(folder))

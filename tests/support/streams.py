@@ -90,9 +90,9 @@ class FakeHost:
             self.row(tables.PHASES, rank, name, step=self.step, seconds=seconds)
 
     def pulse(self, phase=tables.TRAINING, rank=None, **values):
-        values = dict.fromkeys(tables.PULSE_COLUMNS[1:], 0) | {"step": self.step} | values
+        values = dict.fromkeys(tables.HEARTBEAT_COLUMNS[1:], 0) | {"step": self.step} | values
         for number in self.ranks if rank is None else [rank]:
-            self.row(tables.PULSES, number, phase, **values)
+            self.row(tables.HEARTBEATS, number, phase, **values)
 
     def sample(self, site, seconds, rank=0):
         if site not in self._sites:

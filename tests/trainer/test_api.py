@@ -241,7 +241,7 @@ def test_time_at_a_prompt_is_no_part_of_a_step(lab):
     python = lab.spawn([sys.executable, "-i"])
     python.stdin.write("import watchtrain; watch = watchtrain.start(); watch.step(1.0)\n")
     python.stdin.flush()
-    until(lambda: lab.report() and len(lab.load().lead.table(tables.PULSES, tables.PAUSED)))
+    until(lambda: lab.report() and len(lab.load().lead.table(tables.HEARTBEATS, tables.PAUSED)))
     python.communicate("watch.step(2.0)\n")
     steps = lab.load().curve("step_seconds")
     assert steps.values[1] < steps.times[1] - steps.times[0] - 0.2

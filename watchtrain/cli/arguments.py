@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from watchtrain.records.findings import KINDS
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 
 RUN_HELP = "a name, id, job id, path or HOST:RUN (default: the newest run, a live one first)"
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from watchtrain.cli import faults
 from watchtrain.cli.arguments import RUN_HELP, not_empty
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 
 _MAX_RUNS = 8
 _LIGHT_BACKGROUNDS = ("7", "15")

@@ -5,7 +5,7 @@ import importlib
 import mmap
 import sys
 
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 
 _COMMANDS = {
     "attach": "open the dashboard",

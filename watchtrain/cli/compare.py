@@ -7,7 +7,7 @@ from watchtrain.cli import output
 from watchtrain.cli.arguments import not_empty
 from watchtrain.report.comparison import compare
 from watchtrain.report.comparison_text import comparison_json, comparison_lines
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from watchtrain.cli import output
 from watchtrain.cli.arguments import RUN_HELP, not_empty
 from watchtrain.common import formatting
 from watchtrain.report.export import as_csv, as_json_lines, export_columns
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.follower import load
+from watchtrain.runs.feed import RunError
+from watchtrain.runs.sources import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import errno
 import os
 import resource
 
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 
 FAILURE_STATUS = 2  # not 1, which `report --fail-on` gives for a finding
 

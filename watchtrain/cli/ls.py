@@ -5,7 +5,7 @@ from watchtrain.cli import output
 from watchtrain.cli.arguments import not_empty
 from watchtrain.common import formatting
 from watchtrain.report import layout
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.runs.summary import Summary
 

@@ -5,7 +5,7 @@ from watchtrain.cli import output
 from watchtrain.cli.arguments import RUN_HELP, kinds, not_empty
 from watchtrain.report.verdict import report_json, report_lines
 from watchtrain.rules.verdict import troubles
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 _GROUPS = ("warning", "critical")
 

@@ -5,7 +5,7 @@ import shutil
 from watchtrain.cli import output
 from watchtrain.cli.arguments import not_empty
 from watchtrain.runs.catalog import local_runs, matching_runs
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.summary import Summary
 
 

@@ -5,7 +5,7 @@ import signal
 from watchtrain.common import run_environment
 from watchtrain.records.findings import KINDS
 from watchtrain.rules.thresholds import thresholds_from
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,9 @@ import contextlib
 import os
 import sys
 
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.ssh.server import Server
+from watchtrain.runs.feed import RunError
+from watchtrain.runs.sources import open_feed
+from watchtrain.runs.ssh.server import FeedServer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +18,5 @@ def run(arguments: argparse.Namespace) -> int:
     if sys.stdout.isatty():
         raise RunError("serve is started by ssh: on the other machine, run watchtrain attach HOST:RUN")
     with contextlib.suppress(BrokenPipeError):
-        Server(sys.stdin.buffer, sys.stdout.buffer).serve()
+        FeedServer(sys.stdin.buffer, sys.stdout.buffer, open_feed).serve()
     os._exit(0)  # without waiting for a thread that is writing, or hangs on a disk

@@ -8,7 +8,7 @@ from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.report.stacks import stack_json, stack_lines
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
 

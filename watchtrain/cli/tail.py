@@ -16,7 +16,7 @@ from watchtrain.report.status import status_line
 from watchtrain.report.unchecked import unchecked
 from watchtrain.rules.crash import restart_expected
 from watchtrain.rules.verdict import troubles
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
 
@@ -100,7 +100,7 @@ class _Tail:
             return
         self._follower.refresh()
         state = self._follower.run
-        trouble = self._follower.feed.trouble
+        trouble = self._follower.feed.error
         now = time.monotonic()
         if bool(trouble) != self._is_troubled:
             self._is_troubled = bool(trouble)

@@ -9,10 +9,9 @@ import sys
 from collections.abc import Iterator
 
 from watchtrain.collector import faults
-from watchtrain.records.launch import Launch
+from watchtrain.records.launch import ERRORS_DESCRIPTOR, LISTENER_DESCRIPTOR, USERS_VARIABLES, Launch
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import Refusal
-from watchtrain.trainer.spawning import ERRORS_DESCRIPTOR, LISTENER_DESCRIPTOR, USERS_VARIABLES
 
 # Schedulers signal every process of a job. The collector must stay to record how the trainers end.
 _IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGXFSZ)

@@ -43,7 +43,7 @@ class _AlertState:
 class Alerts:
     def __init__(self, folder: str, launch: Launch) -> None:
         self.options = Options()
-        self.marker_files = MarkerFiles(folder, launch.attempt) if launch.group else None
+        self.marker_files = MarkerFiles(folder, launch.attempt) if launch.launch_key else None
         self._launch = launch
         self._agreeing = Sink()  # asks the other nodes who is to speak, then hands on to the rest
         self._errors = Sink()

@@ -10,21 +10,21 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from watchtrain.collector import faults, identity, leftovers
+from watchtrain.collector import faults, run_claims, stale_files
 from watchtrain.collector.alerts import Alerts
 from watchtrain.collector.deadline import find_deadline
-from watchtrain.collector.journal import Journal
-from watchtrain.collector.judge import Judge
-from watchtrain.collector.roster import Roster
+from watchtrain.collector.peer_nodes import PeerNodes
+from watchtrain.collector.rule_runner import RuleRunner
+from watchtrain.collector.run_writer import RunWriter
 from watchtrain.collector.sensors import Sensors
 from watchtrain.collector.sensors.usage import is_suspended
-from watchtrain.collector.server import Peer, Server
-from watchtrain.collector.siblings import Siblings
+from watchtrain.collector.server import Client, SocketServer
 from watchtrain.collector.source_analysis import SourceAnalysis
 from watchtrain.collector.source_text import SourceTexts
 from watchtrain.collector.stack_schedule import StackSchedule
 from watchtrain.collector.stopper import Stopper
 from watchtrain.collector.threads import in_background
+from watchtrain.collector.trainer_registry import TrainerRegistry
 from watchtrain.common import paths
 from watchtrain.model.states import combined_state
 from watchtrain.records.hardware import CudaDevice, Suspended
@@ -35,8 +35,8 @@ from watchtrain.records.wire import Chunk, Options, Sync, Viewer
 from watchtrain.rules.crash import cause_of_death, restart_expected
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs import liveness
+from watchtrain.runs.follower import summarize
 from watchtrain.runs.pointers import leave_pointer
-from watchtrain.runs.summarize import summarize
 from watchtrain.runs.summary import write_summary
 
 _TICK_SECONDS = 1.0
@@ -58,60 +58,60 @@ class Collector:
         self._announcement = path + paths.SUMMARY_SUFFIX
         self._announced: object = None
         self._posted: deque[Record] = deque()
-        self._viewers: set[Peer] = set()
+        self._viewers: set[Client] = set()
         self._said: set[str] = set()
         self._has_said_where = False
         self._concluded: State | None = None
         self._ticks, self._tick_due = 0, 0.0
         try:
-            run_id, launch = in_background(lambda: identity.claim_run(runs, launch)).result(_CLAIM_SECONDS)
-        except Exception:  # the disk's trouble is reported when the journal meets it
-            run_id = identity.run_id_of(launch.seat)
+            run_id, launch = in_background(lambda: run_claims.claim_run(runs, launch)).result(_CLAIM_SECONDS)
+        except Exception:  # the disk's trouble is reported when the writer meets it
+            run_id = run_claims.run_id_of(launch.collector_key)
         opening = Opening(run_id, socket.gethostname(), self._now(), launch.node, launch.attempt, launch.job)
         self._sources = SourceTexts()
         self._analysis = SourceAnalysis(lambda file: self._sources.files.lines(file), self._posted.append)
-        self._server = Server(listener, path)
-        self._journal = Journal(os.path.join(runs, run_id), launch.attempt, launch.node)
-        first_chunks = self._journal.begin_file()
-        self._siblings = Siblings(self._journal, launch)
-        self._judge = Judge(opening, self._siblings)
-        self._alerts = Alerts(self._journal.folder, launch)
+        self._server = SocketServer(listener, path)
+        self._writer = RunWriter(os.path.join(runs, run_id), launch.attempt, launch.node)
+        first_chunks = self._writer.begin_file()
+        self._peer_nodes = PeerNodes(self._writer, launch)
+        self._rules = RuleRunner(opening, self._peer_nodes)
+        self._alerts = Alerts(self._writer.folder, launch)
         self._stopper = Stopper(launch, self._alerts, self._posted.append)
         self._sensors = Sensors(self._posted.extend, self._now)
-        self._roster = Roster(self._now, self._sensors.recent_oom_kill)
+        self._registry = TrainerRegistry(self._now, self._sensors.recent_oom_kill)
         self._stacks = StackSchedule(self._posted.extend, self._now)
         self._spread(first_chunks)
         self._store([opening])
         in_background(lambda: self._posted.extend(filter(None, [find_deadline(launch)])))
         in_background(lambda: leave_pointer(runs))
-        in_background(leftovers.sweep)
+        in_background(stale_files.sweep)
 
     def serve(self) -> None:
         began = time.monotonic()
         while not self._is_over(began):
             self._turn()
         self._withdraw()
-        self._journal.flush(_LAST_FLUSH_SECONDS if self._journal.trouble is None else 0.0)
+        self._writer.flush(_LAST_FLUSH_SECONDS if self._writer.error is None else 0.0)
         self._alerts.close()
         self._stopper.close()
 
     def _turn(self) -> None:
-        headcount = self._roster.headcount
-        for peer, records in self._server.poll(self._wait_seconds()):
-            self._receive(peer, self._sources.receive(records))
+        headcount = self._registry.headcount
+        for client, records in self._server.poll(self._wait_seconds()):
+            self._receive(client, self._sources.receive(records))
         is_due = time.monotonic() >= self._tick_due or bool(self._signals)
         self._store_news(thorough=is_due)
         # The first rank to die is told of at once, before those on other nodes follow it.
-        if is_due or self._roster.headcount != headcount:
+        if is_due or self._registry.headcount != headcount:
             self._tick_due = time.monotonic() + _TICK_SECONDS
-            if self._roster.running:
+            if self._registry.running:
                 self._tick()
-        if self._roster.has_outcome:
+        if self._registry.has_outcome:
             self._conclude()
         self._acknowledge()
 
     def _wait_seconds(self) -> float:
-        if self._roster.awaits_exit:
+        if self._registry.awaits_exit:
             return _EXIT_POLL_SECONDS
         return min(max(self._tick_due - time.monotonic(), 0.0), _POLL_SECONDS)
 
@@ -119,53 +119,53 @@ class Collector:
         return time.monotonic() + self._epoch
 
     def _is_over(self, began: float) -> bool:
-        if not self._roster.trainers:
-            return not self._server.peers and time.monotonic() - began > _NOBODY_CAME_SECONDS
-        return all(trainer.done for trainer in self._roster.trainers.values())
+        if not self._registry.trainers:
+            return not self._server.clients and time.monotonic() - began > _NOBODY_CAME_SECONDS
+        return all(trainer.done for trainer in self._registry.trainers.values())
 
-    def _receive(self, peer: Peer, records: list[Record]) -> None:
+    def _receive(self, client: Client, records: list[Record]) -> None:
         for item in records:
             if isinstance(item, Viewer):
-                self._viewers.add(peer)
-                for chunk in self._journal.unwritten():
-                    peer.send(chunk.encode())
+                self._viewers.add(client)
+                for chunk in self._writer.unwritten():
+                    client.send(chunk.encode())
             elif isinstance(item, Options):
                 self._configure(item)
-        stored, sync = self._roster.receive(peer, records)
+        stored, sync = self._registry.receive(client, records)
         self._analysis.note(stored)
         self._store(stored)
         if any(isinstance(item, AtPrompt) and item.since for item in stored):
             self._conclude_cell()
         if sync is not None:
-            trainer = self._roster.trainer_at(peer)
-            trainer.syncs.append((sync, self._journal.position))
+            trainer = self._registry.trainer_at(client)
+            trainer.syncs.append((sync, self._writer.position))
             if trainer.has_ended:
-                self._journal.flush(_FLUSH_SECONDS if self._roster.running else 0.0)
-        if not peer.is_open:
-            self._viewers.discard(peer)
+                self._writer.flush(_FLUSH_SECONDS if self._registry.running else 0.0)
+        if not client.is_open:
+            self._viewers.discard(client)
 
     def _configure(self, options: Options) -> None:
         self._alerts.options = options
-        self._judge.engine.muted = options.mute
+        self._rules.engine.muted = options.mute
         self._store([Muted(options.mute)])
         try:
-            self._judge.engine.thresholds = thresholds_from(options.thresholds or {})
+            self._rules.engine.thresholds = thresholds_from(options.thresholds or {})
         except ValueError as error:
             self._notice("thresholds", f"{error}; the default thresholds stand")
-        self._stopper.configure(options, self._judge.engine.thresholds)
+        self._stopper.configure(options, self._rules.engine.thresholds)
 
     def _store(self, records: list[Record]) -> None:
         records = [self._sources.complete(item) for item in records]
-        if self._journal.needs_new_file:
-            self._notice("disk", self._journal.trouble, store=False)
-            self._spread(self._journal.begin_file())
-            records = [*self._judge.host.findings.values(), *records]
+        if self._writer.needs_new_file:
+            self._notice("disk", self._writer.error, store=False)
+            self._spread(self._writer.begin_file())
+            records = [*self._rules.host.findings.values(), *records]
         if records:
-            self._spread(self._journal.append(records))
+            self._spread(self._writer.append(records))
 
     def _spread(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
-            self._judge.note(chunk)
+            self._rules.note(chunk)
             if self._viewers:
                 encoded = chunk.encode()
                 for viewer in self._viewers:
@@ -176,99 +176,101 @@ class Collector:
 
     def _store_news(self, *, thorough: bool) -> None:
         self._store_posted()
-        urgent = self._roster.deaths(thorough=thorough)
+        urgent = self._registry.deaths(thorough=thorough)
         while self._signals:
             urgent.append(Signalled(self._now(), signal.Signals(self._signals.pop()).name))
         self._store(urgent)
         if urgent:
-            self._journal.flush()  # the scheduler's SIGKILL may follow at any moment
-        if self._journal.stack_requested.is_set() and self._stacks.is_free:
-            self._journal.stack_requested.clear()
-            self._stacks.take("request", self._roster.running)
+            self._writer.flush()  # the scheduler's SIGKILL may follow at any moment
+        if self._writer.stack_requested.is_set() and self._stacks.is_free:
+            self._writer.stack_requested.clear()
+            self._stacks.take("request", self._registry.running)
 
     def _tick(self) -> None:
         self._concluded, self._ticks = None, self._ticks + 1
-        profiles = [] if self._ticks % _TICKS_PER_PROFILE else self._roster.profiles()
-        self._store(self._roster.pulses() + profiles + self._suspensions())
+        profiles = [] if self._ticks % _TICKS_PER_PROFILE else self._registry.profiles()
+        self._store(self._registry.heartbeats() + profiles + self._suspensions())
         self._report_on_recording()
         self._run_rules()
-        ranks, running = self._judge.ranks, self._roster.running
+        ranks, running = self._rules.ranks, self._registry.running
         devices = [device for rank in ranks for device in rank.facts(CudaDevice)]
         self._sensors.follow({trainer.rank: trainer.trainer.pid for trainer in running}, devices)
-        self._stacks.look(running, ranks, self._judge.engine.thresholds)
+        self._stacks.look(running, ranks, self._rules.engine.thresholds)
         self._summarize()
 
     def _suspensions(self) -> list[Record]:
         return [
-            Suspended(one.rank, self._now()) for one in self._roster.running if is_suspended(one.trainer.pid)
+            Suspended(one.rank, self._now())
+            for one in self._registry.running
+            if is_suspended(one.trainer.pid)
         ]
 
     def _run_rules(self, *, final: bool = False) -> None:
         if final:
             self._analysis.wait(_FLUSH_SECONDS / 2)
             self._store_posted()
-        changes = self._judge.judge(self._now(), final=final)
+        changes = self._rules.evaluate(self._now(), final=final)
         if changes:
             self._store([*changes])
-            self._judge.catch_up()
-        for kind, error in self._judge.engine.failures.items():
+            self._rules.catch_up()
+        for kind, error in self._rules.engine.failures.items():
             faults.print_if_debugging(error)
             self._notice(f"rule {kind}", f"the check for {kind} failed: {error!r}")
-        self._alerts.announce(self._judge.run, self._judge.host)
-        self._stopper.look(self._judge.run, self._judge.host)
+        self._alerts.announce(self._rules.run, self._rules.host)
+        self._stopper.look(self._rules.run, self._rules.host)
 
     def _conclude(self) -> None:
         """Before the last trainer is answered, so that all is in place when its process ends."""
-        state = combined_state([one.ending.state for one in self._roster.trainers.values() if one.ending])
+        state = combined_state([one.ending.state for one in self._registry.trainers.values() if one.ending])
         if state == self._concluded:
             return
         if self._concluded is None:
-            self._siblings.hurry(_FLUSH_SECONDS / 2)
-            self._store(self._roster.profiles())
+            self._peer_nodes.hurry(_FLUSH_SECONDS / 2)
+            self._store(self._registry.profiles())
             self._run_rules(final=True)
         self._concluded = state
-        self._judge.catch_up()
+        self._rules.catch_up()
         self._keep_crash(state)
         self._summarize()
-        self._journal.flush(_FLUSH_SECONDS)
+        self._writer.flush(_FLUSH_SECONDS)
         self._report_on_recording()
-        self._alerts.conclude(self._judge.run, self._judge.host, self._siblings.leads)
-        self._stopper.look(self._judge.run, self._judge.host)
+        self._alerts.conclude(self._rules.run, self._rules.host, self._peer_nodes.leads)
+        self._stopper.look(self._rules.run, self._rules.host)
         self._alerts.flush(_FLUSH_SECONDS / 2)
         self._withdraw()
 
     def _conclude_cell(self) -> None:
         """A notebook's cell waits for this, so that its findings are printed under it."""
-        self._store(self._roster.profiles())
+        self._store(self._registry.profiles())
         self._run_rules(final=True)
         self._summarize()
-        self._alerts.conclude(self._judge.run, self._judge.host, leads=False)
+        self._alerts.conclude(self._rules.run, self._rules.host, leads=False)
         self._alerts.flush(_FLUSH_SECONDS / 2)
-        self._journal.flush()
+        self._writer.flush()
 
     def _keep_crash(self, state: State) -> None:
         """Readers work out why the latest attempt died. This is for when another has followed it."""
-        death = cause_of_death(self._judge.run)
-        if death and death.kind == "crash" and (state == "failed" or restart_expected(self._judge.run)):
+        death = cause_of_death(self._rules.run)
+        if death and death.kind == "crash" and (state == "failed" or restart_expected(self._rules.run)):
             self._store([death])
 
     def _acknowledge(self) -> None:
-        for trainer in self._roster.trainers.values():
+        for trainer in self._registry.trainers.values():
             number = None
-            while trainer.syncs and (self._concluded or self._journal.has_stored(trainer.syncs[0][1])):
+            while trainer.syncs and (self._concluded or self._writer.has_stored(trainer.syncs[0][1])):
                 number, _ = trainer.syncs.popleft()
-            if number is not None and trainer.peer.is_open:
-                trainer.peer.send(encode(Sync(number, os.getpid())))
-            if trainer.has_outcome and not trainer.peer.is_open:
-                trainer.peer.release()
+            if number is not None and trainer.client.is_open:
+                trainer.client.send(encode(Sync(number, os.getpid())))
+            if trainer.has_outcome and not trainer.client.is_open:
+                trainer.client.release()
 
     def _report_on_recording(self) -> None:
         """Say where the run is stored, once for the whole job, and what has gone wrong with recording it."""
-        if self._journal.began_the_run and not self._has_said_where and not self._journal.trouble:
+        if self._writer.began_the_run and not self._has_said_where and not self._writer.error:
             self._has_said_where = True
             if not self._alerts.options.quiet:
-                self._alerts.notice(f"this run is stored in {self._journal.folder}")
-        self._notice("disk", self._journal.trouble)
+                self._alerts.notice(f"this run is stored in {self._writer.folder}")
+        self._notice("disk", self._writer.error)
         while faults.unreported:
             error = faults.unreported.popleft()
             self._notice(f"fault {type(error).__name__}", f"a task of the collector failed: {error!r}")
@@ -282,22 +284,24 @@ class Collector:
             self._store([Notice(subject, text or "")])
 
     def _summarize(self) -> None:
-        trainers = [(one.trainer.pid, one.started) for one in self._roster.running if one.started is not None]
-        summary = self._journal.summary = replace(
-            summarize(self._judge.run),
-            state=combined_state([rank.state for rank in self._judge.ranks]),
-            host=self._judge.host.name,
-            stream=self._journal.stream,
+        trainers = [
+            (one.trainer.pid, one.started) for one in self._registry.running if one.started is not None
+        ]
+        summary = self._writer.summary = replace(
+            summarize(self._rules.run),
+            state=combined_state([rank.state for rank in self._rules.ranks]),
+            host=self._rules.host.name,
+            stream=self._writer.stream,
             machine=liveness.this_machine(),
-            signalled=self._judge.host.fact(Signalled) is not None,
+            signalled=self._rules.host.fact(Signalled) is not None,
             processes=((os.getpid(), liveness.start_time(os.getpid()) or 0.0), *trainers),
         )
-        news = summary.stream, summary.processes, self._journal.trouble and summary.step
+        news = summary.stream, summary.processes, self._writer.error and summary.step
         if summary.state == "running" and (news != self._announced or not os.path.exists(self._announcement)):
             with contextlib.suppress(OSError):
                 write_summary(self._announcement, summary)
                 self._announced = news
-                self._journal.flush()
+                self._writer.flush()
 
     def _withdraw(self) -> None:
         if self._server.is_listening:

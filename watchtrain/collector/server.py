@@ -22,7 +22,7 @@ _READ_BYTES = 2**18
 _MAX_DESCRIPTORS = 3
 
 
-class Peer:
+class Client:
     def __init__(self, connection: socket.socket) -> None:
         self.status_page: int | None = None  # the descriptor that a trainer passed
         self._socket = connection
@@ -139,36 +139,36 @@ def _sort_key(item: Record) -> int:
     return 3 if isinstance(item, Ending) else 0
 
 
-class Server:
+class SocketServer:
     def __init__(self, listener: socket.socket, path: str) -> None:
-        self.peers: set[Peer] = set()
+        self.clients: set[Client] = set()
         self._listener, self._path = listener, path
         self.is_listening = True
         self._selector = selectors.DefaultSelector()
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ)
 
-    def poll(self, seconds: float) -> Iterator[tuple[Peer, list[Record]]]:
-        """What has arrived, after waiting that long at most. A peer that has hung up comes a last time."""
-        for peer in self.peers:
-            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if peer.is_behind else 0)
-            if self._selector.get_key(peer).events != events:
-                self._selector.modify(peer, events)
-        readable = [peer for peer in self.peers if peer.has_unread]
+    def poll(self, seconds: float) -> Iterator[tuple[Client, list[Record]]]:
+        """What has arrived, after waiting that long at most. A client that has hung up comes a last time."""
+        for client in self.clients:
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if client.is_behind else 0)
+            if self._selector.get_key(client).events != events:
+                self._selector.modify(client, events)
+        readable = [client for client in self.clients if client.has_unread]
         for key, events in self._selector.select(0 if readable else seconds):
-            if not isinstance(key.fileobj, Peer):
+            if not isinstance(key.fileobj, Client):
                 self._accept()
                 continue
             if events & selectors.EVENT_WRITE:
                 key.fileobj.send()
             if events & selectors.EVENT_READ and key.fileobj not in readable:
                 readable.append(key.fileobj)
-        for peer in readable:
-            yield peer, peer.receive()
-            if not peer.is_open:
-                self._selector.unregister(peer)
-                self.peers.discard(peer)
-                peer.close()
+        for client in readable:
+            yield client, client.receive()
+            if not client.is_open:
+                self._selector.unregister(client)
+                self.clients.discard(client)
+                client.close()
 
     def stop_listening(self) -> None:
         if self.is_listening:
@@ -183,6 +183,6 @@ class Server:
             while True:
                 connection, _ = self._listener.accept()
                 connection.setblocking(False)
-                peer = Peer(connection)
-                self.peers.add(peer)
-                self._selector.register(peer, selectors.EVENT_READ)
+                client = Client(connection)
+                self.clients.add(client)
+                self._selector.register(client, selectors.EVENT_READ)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from watchtrain.collector.stacks import last_sample, take_stacks
 from watchtrain.collector.threads import in_background
-from watchtrain.collector.trainers import Followed
+from watchtrain.collector.trainer_state import TrainerState
 from watchtrain.model.rank import Rank
 from watchtrain.records.registry import Record
 from watchtrain.records.stacks import Stack, Stacks
@@ -34,7 +34,7 @@ class StackSchedule:
     def is_free(self) -> bool:
         return self._taking is None or self._taking.done()
 
-    def take(self, reason: Literal["idle", "request"], trainers: list[Followed]) -> None:
+    def take(self, reason: Literal["idle", "request"], trainers: list[TrainerState]) -> None:
         processes = [process for one in trainers for process in (one.process, *one.workers.values())]
 
         def work() -> None:
@@ -43,7 +43,7 @@ class StackSchedule:
 
         self._taking = in_background(work)
 
-    def look(self, trainers: list[Followed], ranks: list[Rank], thresholds: Thresholds) -> None:
+    def look(self, trainers: list[TrainerState], ranks: list[Rank], thresholds: Thresholds) -> None:
         worst = max((standstill(rank, thresholds).timeout_ratio for rank in ranks), default=0.0)
         if worst < _FIRST_TIMEOUT_RATIO:
             self._next_timeout_ratio = _FIRST_TIMEOUT_RATIO

@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-from watchtrain.collector.trainers import FRESH_SECONDS, Sampled
+from watchtrain.collector.trainer_state import FRESH_SECONDS, SampledProcess
 from watchtrain.common import user_code
 from watchtrain.common.procfs import read
 from watchtrain.records.stacks import Activity, Frame, Stack
@@ -24,7 +24,7 @@ _MAX_PROCESSES = 256
 _WAITS: dict[str, Activity] = {"nanosleep": "sleeping", "futex": "lock", "lock": "lock", "do_wait": "child"}
 
 
-def last_sample(process: Sampled) -> Stack:
+def last_sample(process: SampledProcess) -> Stack:
     """Costs nothing, and also works once the process is dead."""
     if process.samples is None:
         return Stack(process.rank, process.pid, process.worker, ())
@@ -32,7 +32,7 @@ def last_sample(process: Sampled) -> Stack:
     return Stack(process.rank, process.pid, process.worker, process.samples.frames, age_seconds=age)
 
 
-def take_stacks(processes: list[Sampled]) -> tuple[Stack, ...]:
+def take_stacks(processes: list[SampledProcess]) -> tuple[Stack, ...]:
     """A process that samples itself has just said where it is. py-spy reads one that has gone quiet."""
     processes = _with_unknown_workers(processes)[:_MAX_PROCESSES]
     before = [_cpu_seconds(process) for process in processes]
@@ -51,7 +51,7 @@ def take_stacks(processes: list[Sampled]) -> tuple[Stack, ...]:
     return tuple(stack for stack in stacks if stack.frames or not stack.worker)
 
 
-def _with_unknown_workers(processes: list[Sampled]) -> list[Sampled]:
+def _with_unknown_workers(processes: list[SampledProcess]) -> list[SampledProcess]:
     """Adds the Python children that have not introduced themselves, as after a collector was lost."""
     # The collector itself is a child of a trainer that is process 1.
     known = {os.getpid(), *(process.pid for process in processes)}
@@ -65,15 +65,15 @@ def _with_unknown_workers(processes: list[Sampled]) -> list[Sampled]:
                         word in " ".join(child.cmdline()) for word in ("resource_tracker", "compile_worker")
                     )
                     if child.pid not in known and child.exe() == parent.exe() and not helper:
-                        found.append(Sampled(trainer.rank, child.pid, worker=True))
+                        found.append(SampledProcess(trainer.rank, child.pid, worker=True))
     return processes + found
 
 
-def _thread(process: Sampled) -> int:
+def _thread(process: SampledProcess) -> int:
     return (process.samples and process.samples.thread) or process.pid
 
 
-def _cpu_seconds(process: Sampled) -> float:
+def _cpu_seconds(process: SampledProcess) -> float:
     with contextlib.suppress(psutil.Error):
         threads = psutil.Process(process.pid).threads()
         thread = next((thread for thread in threads if thread.id == _thread(process)), threads[0])
@@ -81,7 +81,7 @@ def _cpu_seconds(process: Sampled) -> float:
     return 0.0
 
 
-def _activity(process: Sampled, cpu_share: float) -> Activity:
+def _activity(process: SampledProcess, cpu_share: float) -> Activity:
     try:
         status = psutil.Process(_thread(process) if psutil.LINUX else process.pid).status()
     except psutil.Error:
@@ -107,7 +107,7 @@ def _wait_of(task: str) -> Activity:
     return next((activity for part, activity in _WAITS.items() if part in function), "io")
 
 
-def _spy(process: Sampled) -> tuple[Frame, ...]:
+def _spy(process: SampledProcess) -> tuple[Frame, ...]:
     folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.environ.get("PATH", "")]
     command = [
         shutil.which("py-spy", path=os.pathsep.join(folders)) or "py-spy",

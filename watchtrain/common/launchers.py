@@ -20,7 +20,7 @@ _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 _LOOPBACK = ("localhost", "127.", "::1", "0.0.0.0")
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     """A process's place in a launch."""
 
     rank: int
@@ -28,23 +28,23 @@ class Place(NamedTuple):
     node: int  # where the launcher numbers none, any of the node's own ranks will do
     launcher: str  # ranks under one launcher share a collector
     root: Process  # what the launcher started for this rank: the trainer, or a wrapper around it
-    meeting: str = ""  # what other nodes know the launch by; "" if there are none
+    rendezvous: str = ""  # what other nodes know the launch by; "" if there are none
     batch: int = 0  # tells apart the launches of one launcher
     agent: int = 0
     step: str = ""
-    repeater: Process | None = None  # a launcher that may start this rank again, and not as a restart
+    parent_launcher: Process | None = None  # a launcher that may start this rank again, and not as a restart
 
 
-def find_place() -> Place:
+def find_rank_info() -> RankInfo:
     """The innermost launcher counts: torchrun's ranks inherit srun's variables."""
     me = Process.of(os.getpid())
     for kind in (_spawn, _torchrun, _deepspeed, _mpi, _srun, _lightning, _by_hand):
-        if place := kind(me):
-            return place
-    return Place(0, 1, 0, me.key, me)
+        if info := kind(me):
+            return info
+    return RankInfo(0, 1, 0, me.key, me)
 
 
-def _spawn(me: Process) -> Place | None:
+def _spawn(me: Process) -> RankInfo | None:
     """torch.multiprocessing.spawn calls `_wrap(function, index, ...)` in each child."""
     processes = sys.modules.get("multiprocessing.process")
     child = processes.current_process() if processes else None
@@ -61,36 +61,38 @@ def _spawn(me: Process) -> Place | None:
     parent = Process.of(processes.parent_process().pid)
     known = _process_group() or (None if me.was_given("RANK") else _pair("RANK", "WORLD_SIZE"))
     rank, size = known or (index, max(whole_number("WORLD_SIZE") or 0, index + 1))
-    meeting = _address() if known else ""
-    return Place(rank, size, max(rank - index, 0), parent.key, me, meeting, batch=child._identity[-1] - index)
+    rendezvous = _address() if known else ""
+    return RankInfo(
+        rank, size, max(rank - index, 0), parent.key, me, rendezvous, batch=child._identity[-1] - index
+    )
 
 
-def _torchrun(me: Process) -> Place | None:
+def _torchrun(me: Process) -> RankInfo | None:
     known = _pair("RANK", "WORLD_SIZE")
     if known is None or "TORCHELASTIC_RUN_ID" not in os.environ:
         return None
     root = me.first_given("RANK", "TORCHELASTIC_RUN_ID")
     alone = whole_number("LOCAL_WORLD_SIZE") == known[1]
-    meeting = "" if alone else f"{os.environ['TORCHELASTIC_RUN_ID']} {_address()}"
+    rendezvous = "" if alone else f"{os.environ['TORCHELASTIC_RUN_ID']} {_address()}"
     node = whole_number("GROUP_RANK") or 0
     restarts = whole_number("TORCHELASTIC_RESTART_COUNT") or 0
     # A notebook is the agent of one launch after another, each with its own folder of logs.
     logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("attempt_")[0]
     launcher = f"{Process.of(root.parent).key} {logs}"
-    return Place(*known, node, launcher, root, meeting, batch=restarts, agent=root.parent)
+    return RankInfo(*known, node, launcher, root, rendezvous, batch=restarts, agent=root.parent)
 
 
-def _deepspeed(me: Process) -> Place | None:
+def _deepspeed(me: Process) -> RankInfo | None:
     """DeepSpeed runs a launcher on each node, which gives the node's number as CROSS_RANK."""
     known = _pair("RANK", "WORLD_SIZE")
     nodes = _pair("CROSS_RANK", "CROSS_SIZE")
     if known is None or nodes is None or not me.was_given("CROSS_RANK"):
         return None
     root = me.first_given("RANK", "CROSS_RANK")
-    return Place(*known, nodes[0], Process.of(root.parent).key, root, _address() if nodes[1] > 1 else "")
+    return RankInfo(*known, nodes[0], Process.of(root.parent).key, root, _address() if nodes[1] > 1 else "")
 
 
-def _mpi(me: Process) -> Place | None:
+def _mpi(me: Process) -> RankInfo | None:
     for rank_variable, size_variable, local_size_variable in _MPI_VARIABLES:
         known = _pair(rank_variable, size_variable)
         if known and known[1] > 1 and _agrees(known):
@@ -102,12 +104,12 @@ def _mpi(me: Process) -> Place | None:
             launcher = f"{process_space()} {marks}" if marks else parent.key
             marks += [word for option, word in itertools.pairwise(parent.command) if option in _HYDRA_OPTIONS]
             if whole_number(local_size_variable) == known[1] and not is_contained():
-                return Place(*known, 0, launcher, root)
-            return Place(*known, known[0], launcher, root, f"mpi {marks}")
+                return RankInfo(*known, 0, launcher, root)
+            return RankInfo(*known, known[0], launcher, root, f"mpi {marks}")
     return None
 
 
-def _srun(me: Process) -> Place | None:
+def _srun(me: Process) -> RankInfo | None:
     step = whole_number("SLURM_STEP_ID")
     known = _pair(
         "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in os.environ else "SLURM_NTASKS"
@@ -120,10 +122,10 @@ def _srun(me: Process) -> Place | None:
     name = f"{whole_number(SLURM)}.{step}"
     node = whole_number("SLURM_NODEID") or 0
     # Not by the parent process, which a container runtime gives each task anew.
-    place = Place(*known, node, f"{process_space()} {name} {node}", root, f"step {step}", step=name)
+    info = RankInfo(*known, node, f"{process_space()} {name} {node}", root, f"step {step}", step=name)
     if is_contained():  # maybe alone in there, with a collector of its own
-        return place._replace(node=place.rank)
-    return place._replace(meeting="") if whole_number("SLURM_STEP_NUM_NODES") == 1 else place
+        return info._replace(node=info.rank)
+    return info._replace(rendezvous="") if whole_number("SLURM_STEP_NUM_NODES") == 1 else info
 
 
 def _is_in_slurm_task(me: Process) -> bool:
@@ -146,7 +148,7 @@ def _is_in_slurm_task(me: Process) -> bool:
     return not on_terminal or os.getpgrp() == whole_number("SLURM_TASK_PID")
 
 
-def _lightning(me: Process) -> Place | None:
+def _lightning(me: Process) -> RankInfo | None:
     """The script itself becomes its node's first rank, and starts itself again for the others."""
     local = whole_number("LOCAL_RANK")
     size = whole_number("WORLD_SIZE")
@@ -162,11 +164,11 @@ def _lightning(me: Process) -> Place | None:
     rank = (_process_group() or (local, size))[0]
     if node and not _process_group():
         # The ranks on the nodes before this one cannot be counted yet.
-        return Place(local, size, 0, first.key, first)
-    return Place(rank, size, node, first.key, first, _address())
+        return RankInfo(local, size, 0, first.key, first)
+    return RankInfo(rank, size, node, first.key, first, _address())
 
 
-def _by_hand(me: Process) -> Place | None:
+def _by_hand(me: Process) -> RankInfo | None:
     """RANK and WORLD_SIZE from a shell, a pod or another launcher, or only a process group."""
     known = _process_group() or _pair("RANK", "WORLD_SIZE")
     if known is None or known[1] == 1:
@@ -175,13 +177,15 @@ def _by_hand(me: Process) -> Place | None:
     parent = processes.parent_process() if processes else None
     shared = parent is not None or "LOCAL_RANK" in os.environ
     launcher = Process.of(parent.pid if parent else me.parent)
-    meeting = _address() or (
+    rendezvous = _address() or (
         f"job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else launcher.key
     )
     if shared:
         # One parent, such as Ray's, may have the ranks of several launches below it.
-        return Place(*known, known[0], f"{launcher.key} {meeting}", me, meeting, repeater=launcher)
-    return Place(*known, known[0], me.key, me, meeting)
+        return RankInfo(
+            *known, known[0], f"{launcher.key} {rendezvous}", me, rendezvous, parent_launcher=launcher
+        )
+    return RankInfo(*known, known[0], me.key, me, rendezvous)
 
 
 def _pair(rank_variable: str, size_variable: str) -> tuple[int, int] | None:

@@ -8,19 +8,19 @@ import os
 import struct
 from typing import NamedTuple
 
-STEP, PROGRESS_TIME, PHASE_TIME, FETCHING, BATCHES, EPOCH = range(6)
+STEP, PROGRESS_TIME, PHASE_TIME, FETCHING, BATCHES, CLOCK_OFFSET = range(6)
 _NUMBERS = struct.Struct("6d")
 _NAME = struct.Struct("80s")
 _SIZE = _NUMBERS.size + _NAME.size
 
 
-class Reading(NamedTuple):
+class Status(NamedTuple):
     step: float
     progress_time: float  # of the last step, batch or change of phase
     phase_time: float
     fetching: float
     batches: float
-    epoch: float  # the trainer's times minus this are on the monotonic clock
+    clock_offset: float  # the trainer's times minus this are on the monotonic clock
     phase: str
 
 
@@ -44,10 +44,10 @@ class StatusPage:
         os.close(self.descriptor)
 
 
-def read(descriptor: int) -> Reading:
+def read(descriptor: int) -> Status:
     page = os.pread(descriptor, _SIZE, 0)
     phase = page[_NUMBERS.size :].rstrip(b"\0").decode(errors="ignore")
-    return Reading._make((*_NUMBERS.unpack_from(page), phase))
+    return Status._make((*_NUMBERS.unpack_from(page), phase))
 
 
 def read_exit_status(descriptor: int) -> int | None:

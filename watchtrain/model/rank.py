@@ -19,7 +19,7 @@ COMPUTE_PARTS = ("forward", "backward", "optimizer")
 _FRESH_STACK_SECONDS = 5.0
 
 
-class Pulse(NamedTuple):
+class Heartbeat(NamedTuple):
     """What the rank was doing at the latest look, which needs no help from its Python threads."""
 
     phase: str
@@ -92,16 +92,16 @@ class Rank(Store):
         return int(steps.last("step") or 0)
 
     @property
-    def pulse(self) -> Pulse | None:
-        phases = self.tables(tables.PULSES)
+    def pulse(self) -> Heartbeat | None:
+        phases = self.tables(tables.HEARTBEATS)
         phase = max(phases, key=lambda name: phases[name].time[-1], default=None)
         if phase is None or phases[phase].time[-1] < self.started:
             return None
-        row = (phases[phase].last(column) or 0.0 for column in tables.PULSE_COLUMNS)
+        row = (phases[phase].last(column) or 0.0 for column in tables.HEARTBEAT_COLUMNS)
         time, step, phase_seconds, idle, fetching, batches, variety, compiling = (
             value if math.isfinite(value) else 0.0 for value in row
         )
-        return Pulse(
+        return Heartbeat(
             phase,
             time,
             int(step),
@@ -116,7 +116,7 @@ class Rank(Store):
     @property
     def is_hooked(self) -> bool:
         """Older runs lack the fact. There the hooks show by having timed each part of a step."""
-        tallies = self.tables(tables.TALLIES)
+        tallies = self.tables(tables.COUNTERS)
         return self.fact(Hooked) is not None or all(f"{part}_seconds" in tallies for part in COMPUTE_PARTS)
 
     @property
@@ -140,7 +140,7 @@ class Rank(Store):
 
     def tally(self, label: str, start: float = -math.inf, end: float = math.inf) -> float | None:
         """The sum of a tally, or None if the rank does not keep it."""
-        table = self.table(tables.TALLIES, label)
+        table = self.table(tables.COUNTERS, label)
         return table.between(start, end).total("amount") if len(table) else None
 
     def begin_life(self, trainer: Trainer, host: Host) -> None:

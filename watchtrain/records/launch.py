@@ -1,6 +1,12 @@
-"""What a trainer's environment says about the job that it belongs to."""
+"""What a trainer hands to the collector that it starts: descriptors, variables and its job."""
 
 from typing import NamedTuple
+
+LISTENER_DESCRIPTOR = 3
+# The job's standard error waits here until the collector is up, so a Python that cannot start stays silent.
+ERRORS_DESCRIPTOR = 4
+# Holds the user's own PYTHON* variables, which the collector puts back once it has started.
+USERS_VARIABLES = "WATCHTRAIN_USERS_VARIABLES"
 
 
 class Launch(NamedTuple):
@@ -9,14 +15,14 @@ class Launch(NamedTuple):
     Times are on the monotonic clock of the trainer's machine.
     """
 
-    seat: str  # equal for the ranks that share one collector, and for nothing else while it lives
+    collector_key: str  # equal for the ranks that share one collector, and for nothing else while it lives
     rank: int = 0
     world_size: int = 1
     node: int = 0
     attempt: int = 0  # given by the collector's claim
     job: str | None = None
-    family: str = ""  # equal for all that might join or continue one another; "" if nothing can
-    group: str = ""  # equal on each node of one launch, and maybe of the next; "" if there is one node
+    run_key: str = ""  # equal for all that might join or continue one another; "" if nothing can
+    launch_key: str = ""  # equal on each node of one launch, and maybe of the next; "" if there is one node
     launcher: str = ""  # the process that started this node's ranks
     agent: int = 0  # the launcher's process id, if it restarts ranks that fail
     step: str = ""  # Slurm's JOB.STEP, if the ranks are its tasks

@@ -32,12 +32,12 @@ EPOCH_COLUMNS = ("time", "step", "seconds", "batches", "first_wait_seconds")
 
 # An amount added up since the row before, about once a second. The label says what: `samples`,
 # `forward_seconds`, `backward_seconds`, `optimizer_seconds`, `gc_seconds`, ...
-TALLIES = "tallies"
-TALLY_COLUMNS = ("time", "amount")
+COUNTERS = "tallies"
+COUNTER_COLUMNS = ("time", "amount")
 
-# What a rank is doing, once a second. The label is the phase's name; see `model.rank.Pulse`.
-PULSES = "pulses"
-PULSE_COLUMNS = (
+# What a rank is doing, once a second. The label is the phase's name; see `model.rank.Heartbeat`.
+HEARTBEATS = "pulses"
+HEARTBEAT_COLUMNS = (
     "time",
     "step",
     "phase_seconds",

@@ -9,7 +9,7 @@ import bisect
 
 import numpy as np
 
-from watchtrain.model.rank import Pulse, Rank
+from watchtrain.model.rank import Heartbeat, Rank
 from watchtrain.model.table import Table
 from watchtrain.records import tables
 from watchtrain.records.observations import Loader
@@ -31,10 +31,10 @@ _PROFILE_LAG_SECONDS = 3.5
 _VARIETY_LAG_SECONDS = 6.5
 
 
-def last_sign_of_work(rank: Rank, pulse: Pulse, *, paced: bool) -> float:
+def last_sign_of_work(rank: Rank, pulse: Heartbeat, *, paced: bool) -> float:
     """Its time, or that of the last progress if there has been none since."""
     began = pulse.time - pulse.idle_seconds
-    pulses = rank.table(tables.PULSES, pulse.phase).between(began + _SENSOR_LAG_SECONDS)
+    pulses = rank.table(tables.HEARTBEATS, pulse.phase).between(began + _SENSOR_LAG_SECONDS)
     usage = rank.table(tables.PROCESSES).between(began + _SENSOR_LAG_SECONDS)
     signs = [pulses.time[pulses["compiling"] > 0], _moving_data(usage, pulse, paced=paced)]
     # A dataset that rejects sample after sample looks like work, in the trainer or in a loader worker.
@@ -50,7 +50,7 @@ def last_sign_of_work(rank: Rank, pulse: Pulse, *, paced: bool) -> float:
     return float(np.concatenate(signs).max(initial=began))
 
 
-def is_amid_batches(pulse: Pulse) -> bool:
+def is_amid_batches(pulse: Heartbeat) -> bool:
     """Whether it waits for a batch of a pass that has given some."""
     return pulse.fetching and pulse.batches > 0
 
@@ -62,7 +62,7 @@ def _busy(usage: Table, column: str) -> Floats:
     return np.asarray(usage.time[_BUSY_READINGS - 1 :][windows.all(axis=1)])
 
 
-def _moving_data(usage: Table, pulse: Pulse, *, paced: bool) -> Floats:
+def _moving_data(usage: Table, pulse: Heartbeat, *, paced: bool) -> Floats:
     reading = usage["read_bytes_per_second"] > _MIN_BYTES_PER_SECOND
     if paced and pulse.phase == tables.TRAINING and not pulse.fetching:
         reading &= ~(usage["workers"] > 0)  # they go on reading ahead after the trainer has stopped

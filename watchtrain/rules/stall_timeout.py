@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from watchtrain.model.rank import Pulse, Rank
+from watchtrain.model.rank import Heartbeat, Rank
 from watchtrain.records import tables
 from watchtrain.records.hardware import Suspended
 from watchtrain.records.lifecycle import Plan
@@ -83,7 +83,7 @@ def standstill(rank: Rank, thresholds: Thresholds, harmless_seconds: float = 0.0
     pulse = rank.pulse
     if pulse is None or pulse.phase == tables.PAUSED or rank.state != "running":
         return Standstill(0.0, 0.0, math.inf)
-    since_prompt = pulse.time - (rank.table(tables.PULSES, tables.PAUSED).last("time") or -math.inf)
+    since_prompt = pulse.time - (rank.table(tables.HEARTBEATS, tables.PAUSED).last("time") or -math.inf)
     if since_prompt < pulse.idle_seconds and not pulse.fetching:
         return Standstill(0.0, 0.0, math.inf)  # a notebook's next cell need have nothing to do with training
     idle = min(pulse.idle_seconds, since_prompt)
@@ -113,12 +113,12 @@ def _seconds_since_suspended(rank: Rank) -> float:
     return rank.now - seen.time if seen and seen.time >= rank.started else math.inf
 
 
-def _may_be_one_long_call(rank: Rank, pulse: Pulse) -> bool:
+def _may_be_one_long_call(rank: Rank, pulse: Heartbeat) -> bool:
     """Numerical libraries release the GIL while they compute, so the trainer's sampler goes on."""
     return pulse.variety > 0 and not is_amid_batches(pulse) and _recent(rank, "cpu_cores") > BUSY_CORES
 
 
-def _paced_timeout(rank: Rank, pulse: Pulse, thresholds: Thresholds) -> float | None:
+def _paced_timeout(rank: Rank, pulse: Heartbeat, thresholds: Thresholds) -> float | None:
     """None where the rank has shown no pace that it can be held to."""
     least = thresholds.stall_seconds
     if is_past_last_step(rank):
@@ -148,13 +148,13 @@ def _paced_timeout(rank: Rank, pulse: Pulse, thresholds: Thresholds) -> float | 
     return None
 
 
-def _epoch_start_timeout(rank: Rank, pulse: Pulse) -> float:
+def _epoch_start_timeout(rank: Rank, pulse: Heartbeat) -> float:
     if not pulse.fetching or pulse.batches:
         return 0.0
     return _TIMES_LONGEST_PHASE_GAP * float(rank.table(tables.EPOCHS)["first_wait_seconds"].max(initial=0.0))
 
 
-def _unpaced_timeout(rank: Rank, pulse: Pulse, thresholds: Thresholds) -> float:
+def _unpaced_timeout(rank: Rank, pulse: Heartbeat, thresholds: Thresholds) -> float:
     timeout = thresholds.phase_stall_seconds
     if _recent(rank, "storage_cores") > _STORAGE_CORES:
         timeout *= _TIMES_IF_ON_STORAGE
@@ -165,8 +165,8 @@ def _unpaced_timeout(rank: Rank, pulse: Pulse, thresholds: Thresholds) -> float:
     return max(timeout, usual, _TIMES_LONGEST_PHASE_GAP * _longest_earlier_gap(rank, pulse))
 
 
-def _longest_earlier_gap(rank: Rank, pulse: Pulse) -> float:
-    earlier = rank.table(tables.PULSES, pulse.phase).between(end=pulse.time - pulse.idle_seconds)
+def _longest_earlier_gap(rank: Rank, pulse: Heartbeat) -> float:
+    earlier = rank.table(tables.HEARTBEATS, pulse.phase).between(end=pulse.time - pulse.idle_seconds)
     return float(earlier["idle_seconds"].max(initial=0.0))
 
 

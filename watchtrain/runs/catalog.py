@@ -11,7 +11,7 @@ from watchtrain.common import paths
 from watchtrain.model.states import STATE_WITHOUT_ENDING, combined_state
 from watchtrain.records.findings import SEVERITIES
 from watchtrain.runs import liveness
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.pointers import pointed_folders
 from watchtrain.runs.summary import StreamName, Summary, announcements, read_summary
 
@@ -146,14 +146,13 @@ def _as_it_is_now(summary: Summary, stream_file: str, clock: liveness.FolderCloc
 def _summarize_by_reading(folder: str, files: dict[str, os.stat_result]) -> Summary | None:
     # Imported here: listing runs that have their summaries needs no NumPy.
     from watchtrain.runs.folder import FolderFeed
-    from watchtrain.runs.follower import Follower
-    from watchtrain.runs.summarize import summarize
+    from watchtrain.runs.follower import Follower, summarize
 
     with Follower(FolderFeed(folder), keep=256) as follower:
         try:
             follower.refresh()
             if follower.run.lead is None and follower.is_abandoned:
-                raise RunError(follower.feed.trouble or "it holds no readable records")
+                raise RunError(follower.feed.error or "it holds no readable records")
         except RunError as error:
             name = os.path.basename(folder)
             summary = Summary(id=name, name=name, state="lost", started=0, host="", worst_message=str(error))

@@ -1,4 +1,4 @@
-"""The one shape in which every source delivers a run."""
+"""The one shape in which every source delivers a run, and the errors of finding and reading one."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -6,8 +6,16 @@ from typing import Protocol
 from watchtrain.records.wire import Chunk, Presence
 
 
+class RunError(Exception):
+    """A run cannot be found or read. The message is for the user."""
+
+
+class NoRunYet(RunError):
+    """Nothing matches, though something may once a job starts."""
+
+
 class Feed(Protocol):
-    trouble: str | None  # such as a dropped link; shown for as long as it lasts
+    error: str | None  # such as a dropped link; shown for as long as it lasts
 
     def read(self) -> Iterator[Chunk | Presence]:
         """All that is new, with no gap or repeat; the first call gives the whole history.

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from watchtrain.common import paths
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
 from watchtrain.runs import liveness
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.live import Connection
 from watchtrain.runs.summary import Summary, announcements, open_without_waiting, read_summary
 
@@ -40,7 +40,7 @@ class FolderFeed:
     """`wanted` picks streams by name, and may change its mind."""
 
     def __init__(self, folder: str, wanted: Callable[[str], bool] = lambda name: True) -> None:
-        self.trouble: str | None = None
+        self.error: str | None = None
         self._folder = os.path.abspath(folder)
         self._wanted = wanted
         self._clock = liveness.FolderClock(os.path.dirname(self._folder))
@@ -165,9 +165,9 @@ class FolderFeed:
         except FileNotFoundError:
             pass
         except OSError as error:
-            self.trouble = f"cannot read {self._path(name)}: {error.strerror}"
+            self.error = f"cannot read {self._path(name)}: {error.strerror}"
         else:
-            self.trouble = None
+            self.error = None
 
     def _before_hole(self, stream: _Stream, data: bytes, hole: int, end: int) -> tuple[bytes, int]:
         """NFS may show a file's new size before its new pages, as zeros: look at those once more, later."""
@@ -178,9 +178,7 @@ class FolderFeed:
 
     def _ended(self, name: str) -> bool:
         stream = self._streams[name]
-        return (
-            self.trouble is None and name not in self._connections and stream.offset >= stream.doubted_until
-        )
+        return self.error is None and name not in self._connections and stream.offset >= stream.doubted_until
 
     def _summary(self, name: str) -> Summary | None:
         return read_summary(os.path.join(self._folder, name + paths.SUMMARY_SUFFIX))

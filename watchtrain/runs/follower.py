@@ -1,15 +1,17 @@
-"""Keeps a run's state up to date from a feed."""
+"""Keeps a run's state up to date from a feed, and sums that state up."""
 
 import math
 import time
 from collections.abc import Iterator
 
+from watchtrain.common import metric_names
+from watchtrain.model import timing
 from watchtrain.model.run import Run
 from watchtrain.records.framing import FormatError
 from watchtrain.records.wire import Chunk, Presence
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.feed import Feed
-from watchtrain.runs.sources import open_feed
+from watchtrain.rules.verdict import troubles
+from watchtrain.runs.feed import Feed, RunError
+from watchtrain.runs.summary import Summary
 
 
 class Follower:
@@ -56,10 +58,24 @@ class Follower:
         self.close()
 
 
-def load(reference: str | None) -> Run:
-    """A run as it is now, whole. Raises RunError."""
-    with Follower(open_feed(reference)) as follower:
-        follower.refresh()
-    if follower.run.lead is None:
-        raise RunError(follower.feed.trouble or f"{reference or 'the newest run'} holds no readable records")
-    return follower.run
+def summarize(run: Run) -> Summary:
+    """The run must have a rank."""
+    assert run.opening and run.lead
+    losses = [run.curve(name).values for name in metric_names.training_losses(run.metrics)[:1]]
+    worst = next((trouble.finding for trouble in troubles(run) if trouble.finding.active), None)
+    return Summary(
+        id=run.id,
+        name=run.name,
+        state=run.state,
+        started=run.opening.time,
+        host=run.opening.host,
+        step=run.step,
+        total_steps=run.total_steps,
+        eta_seconds=timing.eta_seconds(run),
+        loss=float(losses[0][-1]) if losses else None,
+        job=run.opening.job,
+        worst_kind=worst.kind if worst else None,
+        worst_severity=worst.severity if worst else None,
+        worst_message=worst.message if worst else None,
+        age_seconds=run.age_seconds,
+    )

@@ -1,12 +1,15 @@
 """From what the user typed to a feed. Each kind of source is imported only when it is needed."""
 
 import os
+from typing import TYPE_CHECKING
 
 from watchtrain.common import paths
 from watchtrain.runs.catalog import find_run, local_runs
-from watchtrain.runs.errors import NoRunYet, RunError
-from watchtrain.runs.feed import Feed
+from watchtrain.runs.feed import Feed, NoRunYet, RunError
 from watchtrain.runs.summary import Summary
+
+if TYPE_CHECKING:
+    from watchtrain.model.run import Run
 
 
 def list_runs(host: str | None = None) -> list[Summary]:
@@ -35,6 +38,17 @@ def open_feed(reference: str | None) -> Feed:
         if reference and os.sep in reference:
             raise NoRunYet(f"there is no file or folder {reference}") from None
         raise
+
+
+def load(reference: str | None) -> "Run":
+    """A run as it is now, whole. Raises RunError."""
+    from watchtrain.runs.follower import Follower
+
+    with Follower(open_feed(reference)) as follower:
+        follower.refresh()
+    if follower.run.lead is None:
+        raise RunError(follower.feed.error or f"{reference or 'the newest run'} holds no readable records")
+    return follower.run
 
 
 def _open_path(path: str) -> Feed:

@@ -67,7 +67,7 @@ class Outbox:
         self.append(row.struct.pack(*values, row.mark))
 
     def tally(self, label: str, amount: float) -> None:
-        """Add to one of `tables.TALLIES`."""
+        """Add to one of `tables.COUNTERS`."""
         self._totals[label] = self._totals.get(label, 0.0) + amount
 
     def post(self, item: Record) -> None:
@@ -83,7 +83,7 @@ class Outbox:
         for label, total in self._totals.copy().items():
             if total != self._totals_sent.get(label):
                 amount = total - self._totals_sent.get(label, 0.0)
-                self.row(tables.TALLIES, label, tables.TALLY_COLUMNS, (now, amount))
+                self.row(tables.COUNTERS, label, tables.COUNTER_COLUMNS, (now, amount))
                 self._totals_sent[label] = total
 
     def standing(self) -> bytes:

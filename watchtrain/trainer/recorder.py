@@ -22,7 +22,7 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
-from watchtrain.common.status_page import BATCHES, EPOCH, FETCHING, PROGRESS_TIME, STEP, StatusPage
+from watchtrain.common.status_page import BATCHES, CLOCK_OFFSET, FETCHING, PROGRESS_TIME, STEP, StatusPage
 from watchtrain.records import tables
 from watchtrain.trainer.background_phases import BackgroundPhases
 from watchtrain.trainer.devices import Devices
@@ -57,7 +57,7 @@ class Recorder:
         self._status_page = status_page
         self._slots = status_page.slots
         self._epoch = outbox.epoch
-        self._slots[EPOCH] = outbox.epoch
+        self._slots[CLOCK_OFFSET] = outbox.epoch
         self._began = self.step_time  # the current step's start, moved on by each phase's length
         self._wait = math.nan  # the current step's so far
         self._no_wait = math.nan  # what a step's wait starts from: zero once fetches are timed

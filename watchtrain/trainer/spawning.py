@@ -9,14 +9,8 @@ import sys
 from typing import NamedTuple
 
 from watchtrain.common import paths, run_environment
-from watchtrain.records.launch import Launch
+from watchtrain.records.launch import ERRORS_DESCRIPTOR, LISTENER_DESCRIPTOR, USERS_VARIABLES, Launch
 from watchtrain.trainer import orphans
-
-LISTENER_DESCRIPTOR = 3
-# The job's standard error waits here until the collector is up, so a Python that cannot start stays silent.
-ERRORS_DESCRIPTOR = 4
-# Holds the user's own PYTHON* variables, which the collector puts back once it has started.
-USERS_VARIABLES = "WATCHTRAIN_USERS_VARIABLES"
 
 _COMMAND = f'cd /; command exec {ERRORS_DESCRIPTOR}>&2; exec "$@" 2>/dev/null'
 
@@ -40,7 +34,7 @@ def pythons() -> list[Python]:
 
 
 def socket_path(launch: Launch, runs: str) -> str:
-    return os.path.join(paths.socket_folder(), paths.socket_prefix(runs) + launch.seat)
+    return os.path.join(paths.socket_folder(), paths.socket_prefix(runs) + launch.collector_key)
 
 
 def connect(path: str, launch: Launch, runs: str, python: Python) -> socket.socket:

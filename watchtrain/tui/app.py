@@ -13,7 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.driver import Driver
 
 from watchtrain.common.formatting import printable
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.tui.canvas import Canvas
 from watchtrain.tui.dashboard import Dashboard

@@ -6,8 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.feed import Feed
+from watchtrain.runs.feed import Feed, RunError
 from watchtrain.tui.chart import Lens
 from watchtrain.tui.metric_panels import Family, families, unpaired
 from watchtrain.tui.shown import ShownRun

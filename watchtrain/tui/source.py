@@ -10,8 +10,7 @@ from watchtrain.common.source_files import SourceFiles, shown_line
 from watchtrain.model.run import Run
 from watchtrain.records.lifecycle import Trainer
 from watchtrain.records.stacks import Excerpt, Frame
-from watchtrain.runs.errors import NoRunYet, RunError
-from watchtrain.runs.feed import Feed
+from watchtrain.runs.feed import Feed, NoRunYet, RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import list_runs, open_feed
 
@@ -67,7 +66,7 @@ class Source:
 
     @property
     def trouble(self) -> str | None:
-        told = self.error or (self._follower.feed.trouble if self._follower else None)
+        told = self.error or (self._follower.feed.error if self._follower else None)
         if not told and (silence := self.hung_seconds):
             return f"reading the run has had no answer for {formatting.duration(round(silence))}"
         return told

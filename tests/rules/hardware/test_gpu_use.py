@@ -45,8 +45,8 @@ def test_a_starved_gpu_fires_and_clears(host):
 def test_the_gpus_own_wait_stands_over_the_hosts(host):
     def readings(age):
         host.card(utilization=0.3)
-        host.row(tables.TALLIES, 0, GPU_WAIT, amount=0.01)
-        host.row(tables.TALLIES, 0, GPU_TIMED, amount=1.0)
+        host.row(tables.COUNTERS, 0, GPU_WAIT, amount=0.01)
+        host.row(tables.COUNTERS, 0, GPU_TIMED, amount=1.0)
 
     host.train(30, readings, wait=0.01, steps_per_second=50)
     assert "steps of 20 ms are too small to fill it" in host.finding.message

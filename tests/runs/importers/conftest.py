@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from watchtrain.runs.follower import load
 from watchtrain.runs.importers import feed, log
+from watchtrain.runs.sources import load
 
 
 @pytest.fixture(autouse=True)

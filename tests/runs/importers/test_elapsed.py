@@ -1,7 +1,7 @@
 import pytest
 
 from watchtrain.model import timing
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 
 @pytest.mark.parametrize(

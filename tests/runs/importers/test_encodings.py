@@ -1,7 +1,7 @@
 import pytest
 
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.follower import load
+from watchtrain.runs.feed import RunError
+from watchtrain.runs.sources import load
 
 TEXTS = [
     "step,loss,précision\n1,2,0.5\n2,1,0.75\n",

@@ -8,8 +8,8 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from tests.runs.importers.samples import THEN, events, framed, pairs, scalar
 from watchtrain.model import timing
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.follower import load
+from watchtrain.runs.feed import RunError
+from watchtrain.runs.sources import load
 
 NAME = "events.out.tfevents.1.host"
 

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from tests.runs.importers.samples import events, pairs
 from watchtrain.rules.verdict import troubles
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.follower import Follower, load
+from watchtrain.runs.feed import RunError
+from watchtrain.runs.follower import Follower
 from watchtrain.runs.importers import activity
 from watchtrain.runs.importers.feed import LogFeed
+from watchtrain.runs.sources import load
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

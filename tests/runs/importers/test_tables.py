@@ -8,7 +8,7 @@ import pytest
 from tests.runs.importers.samples import pairs
 from watchtrain.model import timing
 from watchtrain.rules.verdict import troubles
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.entries import Remarks, Unreadable
 from watchtrain.runs.importers.json_logs import DocumentParser
 

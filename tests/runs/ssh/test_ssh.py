@@ -15,7 +15,7 @@ import pytest
 from tests.support import sshd
 from tests.support.processes import WATCHTRAIN, until
 from tests.support.streams import FakeHost
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.pointers import leave_pointer
 from watchtrain.runs.ssh import client
@@ -95,13 +95,13 @@ def test_a_dropped_link_is_shown_and_resumed_with_no_gap_or_repeat(lab, far, sav
     for _ in range(2):
         until(caught_up)
         far.drop_links()
-        until(lambda: caught_up() and feed.trouble)
-        assert feed.trouble == "the link to far dropped; reconnecting"
+        until(lambda: caught_up() and feed.error)
+        assert feed.error == "the link to far dropped; reconnecting"
         FakeHost("newer", run_id="newer", time=saved.now + 99).save(lab.runs)
         saved.steps(30_000, loss=np.arange(30_000))
         saved.save(lab.runs)
     until(caught_up)
-    assert feed.trouble is None
+    assert feed.error is None
 
 
 def test_a_link_that_drops_within_the_history_still_gives_all_of_it(lab, far, saved):
@@ -119,12 +119,12 @@ def test_a_link_that_goes_quiet_is_shown_and_replaced(lab, far, saved, monkeypat
         if process.name().startswith("sshd"):
             process.suspend()
     monkeypatch.setattr(client, "_QUIET_SECONDS", 0.2)
-    catch_up(follower, lambda: "no answer from far" in (follower.feed.trouble or ""))
+    catch_up(follower, lambda: "no answer from far" in (follower.feed.error or ""))
     saved.steps(5, loss=0.5)
     saved.save(lab.runs)
     with monkeypatch.context() as patch:
         patch.setattr(client, "_DEAD_SECONDS", 0.2)
-        catch_up(follower, lambda: "reconnecting" in follower.feed.trouble)
+        catch_up(follower, lambda: "reconnecting" in follower.feed.error)
     catch_up(follower, lambda: follower.run.step == 55)
 
 

@@ -15,7 +15,7 @@ from watchtrain.records.observations import (
     Loader,
     Objectives,
 )
-from watchtrain.runs.follower import load
+from watchtrain.runs.sources import load
 
 pytestmark = pytest.mark.xdist_group("loops")
 

@@ -57,7 +57,7 @@ class Sensors:
         self._post = post
         self._now = now
         self._trainers: dict[int, int] = {}
-        self._family: set[int] = set()
+        self._pids_of_run: set[int] = set()
         self._devices: list[CudaDevice] = []
         self._machine = Machine()
         self._processes = Processes()
@@ -82,7 +82,7 @@ class Sensors:
     def _read_host(self) -> list[Record]:
         trainers = self._trainers
         readings = self._processes.read(trainers)
-        self._family = self._processes.pids
+        self._pids_of_run = self._processes.pids
         if not readings:
             return []
         own_bytes = sum(one.memory_bytes + one.worker_memory_bytes for one in readings.values())
@@ -98,4 +98,4 @@ class Sensors:
         ]
 
     def _read_gpus(self) -> list[Record]:
-        return self._gpus.read({*self._family, *self._trainers.values()}, self._devices)
+        return self._gpus.read({*self._pids_of_run, *self._trainers.values()}, self._devices)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from watchtrain.collector.sensors import usage
 from watchtrain.collector.sensors.budget import Budget
-from watchtrain.collector.sensors.inheritance import Inheritance
+from watchtrain.collector.sensors.copy_on_write import SharedPages
 from watchtrain.collector.sensors.usage import Usage
 
 _SHORTEST_RATE_SECONDS = 0.4  # CPU time is counted in hundredths of a second
@@ -16,7 +16,7 @@ _MAX_THREADS_OF_A_WORKER = 4
 _IDLE_CORES = 0.05  # a trainer that only waits uses less, with its sampler
 
 
-class Reading(NamedTuple):
+class ProcessRow(NamedTuple):
     """The columns after `time`."""
 
     cpu_cores: float
@@ -52,11 +52,11 @@ class _Rate:
             self._time = now
 
 
-class Family:
+class ProcessTree:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.workers: dict[int, Usage] = {}
-        self.inheritances: dict[int, Inheritance] = {}  # the one sampled longest ago first
+        self.shared_pages: dict[int, SharedPages] = {}  # the one sampled longest ago first
         self._trainer: Usage | None = None
         self._cpu = _Rate()
         self._worker_cpu = _Rate()
@@ -71,14 +71,14 @@ class Family:
         if self._trainer:
             self._cpu.note(self._trainer.cpu_seconds)
 
-    def look_at_workers(self, strangers: Collection[int]) -> None:
-        """`strangers` may be its children and are no workers: other ranks, and the collector."""
+    def look_at_workers(self, excluded: Collection[int]) -> None:
+        """`excluded` may be its children and are no workers: other ranks, and the collector."""
         if self._trainer is None:
             return
-        found = dict(self._descendants(self.pid, self._trainer, strangers))
+        found = dict(self._descendants(self.pid, self._trainer, excluded))
         self.workers = {pid: used for pid, used in found.items() if not used.ended}
-        self.inheritances = {
-            pid: one for pid, one in self.inheritances.items() if pid in self.workers and found[pid].forked
+        self.shared_pages = {
+            pid: one for pid, one in self.shared_pages.items() if pid in self.workers and found[pid].forked
         }
         theirs = sum(used.cpu_seconds + used.reaped_cpu_seconds for used in found.values())
         self._worker_cpu.note(self._trainer.reaped_cpu_seconds + theirs)
@@ -103,16 +103,16 @@ class Family:
         if before and ran:
             self._queued_per_cpu_second = queued / ran
 
-    def sample_inheritance(self, pid: int) -> None:
-        self.inheritances[pid] = self.inheritances.pop(pid)
-        self.inheritances[pid].sample(self.workers[pid].private_bytes)
+    def sample_shared_pages(self, pid: int) -> None:
+        self.shared_pages[pid] = self.shared_pages.pop(pid)
+        self.shared_pages[pid].sample(self.workers[pid].private_bytes)
 
-    def reading(self) -> Reading | None:
+    def reading(self) -> ProcessRow | None:
         trainer, workers = self._trainer, self.workers
         if trainer is None or trainer.ended:
             return None
-        shared = {pid: one.shared_bytes for pid, one in self.inheritances.items()}
-        return Reading(
+        shared = {pid: one.shared_bytes for pid, one in self.shared_pages.items()}
+        return ProcessRow(
             self._cpu.per_second,
             trainer.private_bytes + usage.shared_memory_bytes(self.pid),
             len(workers),
@@ -133,24 +133,22 @@ class Family:
             return [pid]
         return usage.threads_of(pid) or [pid]
 
-    def _descendants(
-        self, pid: int, parent: Usage, strangers: Collection[int]
-    ) -> Iterator[tuple[int, Usage]]:
+    def _descendants(self, pid: int, parent: Usage, excluded: Collection[int]) -> Iterator[tuple[int, Usage]]:
         for thread in self._threads_with_children(pid, parent):
             for child in usage.children_of(pid, thread):
-                if child not in strangers and (used := usage.usage_of(child)):
-                    if used.forked and child not in self.inheritances:
+                if child not in excluded and (used := usage.usage_of(child)):
+                    if used.forked and child not in self.shared_pages:
                         inherited = min(used.private_bytes, parent.private_bytes)
-                        self.inheritances[child] = Inheritance(child, inherited)
+                        self.shared_pages[child] = SharedPages(child, inherited)
                     yield child, used
-                    yield from self._descendants(child, used, strangers)
+                    yield from self._descendants(child, used, excluded)
 
 
 class Processes:
     """Trainers are read every time. The rest is read as often as it can be afforded, and stands between."""
 
     def __init__(self) -> None:
-        self._families: dict[int, Family] = {}
+        self._trees: dict[int, ProcessTree] = {}
         self._workers = Budget(0.001, longest_gap_seconds=20.0)
         self._threads = Budget(0.0004, longest_gap_seconds=60.0)
         self._pages = Budget(0.0004, longest_gap_seconds=20.0)
@@ -158,29 +156,29 @@ class Processes:
 
     @property
     def pids(self) -> set[int]:
-        return {pid for family in self._families.values() for pid in (family.pid, *family.workers)}
+        return {pid for tree in self._trees.values() for pid in (tree.pid, *tree.workers)}
 
-    def read(self, pids: dict[int, int]) -> dict[int, Reading]:
+    def read(self, pids: dict[int, int]) -> dict[int, ProcessRow]:
         """Both by rank."""
-        self._families = {pid: self._families.get(pid) or Family(pid) for pid in pids.values()}
-        families = list(self._families.values())
-        for family in families:
-            family.look_at_trainer()
+        self._trees = {pid: self._trees.get(pid) or ProcessTree(pid) for pid in pids.values()}
+        trees = list(self._trees.values())
+        for tree in trees:
+            tree.look_at_trainer()
         if self._workers.allows:
             with self._workers.spending():
-                for family in families:
-                    family.look_at_workers({os.getpid(), *self._families})
+                for tree in trees:
+                    tree.look_at_workers({os.getpid(), *self._trees})
         if self._threads.allows:
             with self._threads.spending():
-                for family in families:
-                    family.look_at_threads()
-        forking = [family for family in families if family.inheritances]
+                for tree in trees:
+                    tree.look_at_threads()
+        forking = [tree for tree in trees if tree.shared_pages]
         if forking and self._pages.allows:
             with self._pages.spending():
                 self._turn += 1
-                family = forking[self._turn % len(forking)]
-                family.sample_inheritance(next(iter(family.inheritances)))
-        return {rank: reading for rank, pid in pids.items() if (reading := self._families[pid].reading())}
+                tree = forking[self._turn % len(forking)]
+                tree.sample_shared_pages(next(iter(tree.shared_pages)))
+        return {rank: reading for rank, pid in pids.items() if (reading := self._trees[pid].reading())}
 
 
 def _known(amount: float) -> float:

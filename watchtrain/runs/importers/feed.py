@@ -16,7 +16,7 @@ from watchtrain.records.registry import Record
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
 from watchtrain.rules.catalog import all_rules
 from watchtrain.rules.engine import Engine
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.activity import Activity
 from watchtrain.runs.importers.delimited import NOT_A_LOG
 from watchtrain.runs.importers.entries import Entries
@@ -36,7 +36,7 @@ class LogFeed:
     """Raises RunError. A log that grows again after it counted as ended begins a new attempt."""
 
     def __init__(self, path: str) -> None:
-        self.trouble: str | None = None
+        self.error: str | None = None
         self._log = Log(path)
         self._timeline, self._activity = Timeline(), Activity()
         self._run = Run(_ROWS_KEPT_FOR_RULES)
@@ -59,14 +59,14 @@ class LogFeed:
             return
         self._polled = now
         entries = log.read()
-        self.trouble = log.trouble
+        self.error = log.error
         if entries.metrics:
             yield from self._transcribe(entries)
         live = self._is_live()
         if self._attempt < 0:
-            self.trouble = self.trouble or self._why_empty()
+            self.error = self.error or self._why_empty()
             if not live:
-                raise RunError(self.trouble)
+                raise RunError(self.error)
             return
         if self._is_open:
             yield from self._write(self._facts(live))

@@ -8,7 +8,7 @@ import stat
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.delimited import NOT_A_LOG, CsvParser
 from watchtrain.runs.importers.entries import (
     MAX_LINE_BYTES,

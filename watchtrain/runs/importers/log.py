@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from watchtrain.model.column import Column
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.entries import Entries, Unreadable, check_names, joined, merged
 from watchtrain.runs.importers.growing import TENSORBOARD, GrowingLog
 from watchtrain.runs.importers.search import log_files, log_home
@@ -20,7 +20,7 @@ class Log:
     def __init__(self, path: str) -> None:
         self.home = log_home(path)
         self.files: list[GrowingLog] = []
-        self.trouble: str | None = None
+        self.error: str | None = None
         self._parts: dict[GrowingLog, str] = {}
         self._names: dict[tuple[GrowingLog, str], str] = {}
         self._last_written: dict[str, float] = {}  # by metric name
@@ -29,12 +29,12 @@ class Log:
     def read(self) -> Entries:
         if time.monotonic() - self._searched >= _SEARCH_SECONDS:
             self._search()
-        pieces, self.trouble = [], None
+        pieces, self.error = [], None
         for file in self.files:
             try:
                 entries = file.read()
             except FileNotFoundError:
-                self.trouble = f"{file.path} is gone"
+                self.error = f"{file.path} is gone"
                 continue
             if len(entries.steps):
                 pieces.append((file, entries))

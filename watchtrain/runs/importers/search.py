@@ -3,7 +3,7 @@
 import os
 import re
 
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.importers.entries import MAX_FILES
 
 _STATE = "trainer_state.json"

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 
 from watchtrain.common import formatting
 from watchtrain.records.wire import Chunk, Presence
-from watchtrain.runs.errors import NoRunYet, RunError
+from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.ssh import protocol
 from watchtrain.runs.ssh.login import Login, Mailbox, Refused
 from watchtrain.runs.summary import Summary
@@ -136,7 +136,7 @@ class RemoteFeed:
         self._restarts = 0  # of streams that cannot be resumed
         self._presences: dict[str, tuple[Presence, float]] = {}  # with when each came
         self._aged = -math.inf
-        self._far_trouble: str | None = None
+        self._far_error: str | None = None
         self._has_history = False
         self._open(self._link.log_in())
         try:
@@ -145,7 +145,7 @@ class RemoteFeed:
             self.close()
             raise
         self._take(opened)
-        self.trouble: str | None = None
+        self.error: str | None = None
 
     def read(self) -> Iterator[Chunk | Presence]:
         heard = time.monotonic()
@@ -160,8 +160,8 @@ class RemoteFeed:
                 time.sleep(_LOOK_SECONDS)
         for _ in range(self._mailbox.qsize()):
             yield from self._take(_checked(self._link, self._mailbox.get()))
-        self.trouble = self._link_trouble() or self._far_trouble
-        if self._link_trouble():
+        self.error = self._link_error() or self._far_error
+        if self._link_error():
             self._resume()
             yield from self._aged_presences()
 
@@ -199,7 +199,7 @@ class RemoteFeed:
             return [Chunk(self._renamed(stream), offset, data)]
         elif isinstance(message, protocol.Status):
             self._has_history = True
-            self._far_trouble = message.trouble
+            self._far_error = message.error
             presences = [one._replace(stream=self._renamed(one.stream)) for one in message.presences]
             self._presences |= {one.stream: (one, time.monotonic()) for one in presences}
             return [*presences]
@@ -209,7 +209,7 @@ class RemoteFeed:
         """A stream that begins anew is a later one of its host, whose rows replace those of equal time."""
         return f"{stream}~{self._restarts:06}" if self._restarts else stream
 
-    def _link_trouble(self) -> str | None:
+    def _link_error(self) -> str | None:
         host = self._link.host
         silence = time.monotonic() - self._login.heard
         if self._link.login is self._login:

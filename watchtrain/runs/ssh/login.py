@@ -12,7 +12,7 @@ import time
 from collections import deque
 
 from watchtrain.common.formatting import printable
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.pointers import BOOTSTRAP, NOT_FOUND_STATUS
 from watchtrain.runs.ssh import protocol
 

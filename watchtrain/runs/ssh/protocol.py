@@ -59,7 +59,7 @@ class Status(_Message):
     """Ends a round of reading; the first one ends the history."""
 
     presences: list[Presence]
-    trouble: str | None
+    error: str | None
 
 
 class Answer(_Message):

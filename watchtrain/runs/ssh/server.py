@@ -11,27 +11,26 @@ from typing import IO, TypeVar
 from watchtrain.common.formatting import printable
 from watchtrain.records.wire import Chunk
 from watchtrain.runs.catalog import find_run, local_runs
-from watchtrain.runs.errors import NoRunYet, RunError
-from watchtrain.runs.feed import Feed
-from watchtrain.runs.sources import open_feed
+from watchtrain.runs.feed import Feed, NoRunYet, RunError
 from watchtrain.runs.ssh import protocol
 
 _POLL_SECONDS = 0.04
 # A slow link must get a message through before it is taken for dead.
 _PIECE_BYTES = 2**18
 
-_Errand = protocol.AskStacks | protocol.AskOutput | protocol.Close
+_FeedRequest = protocol.AskStacks | protocol.AskOutput | protocol.Close
 _Request = TypeVar("_Request", protocol.Beat, protocol.AskRuns, protocol.Open)
 
 
-class Server:
+class FeedServer:
     """Each conversation has a thread, as any of them may hang on a file system."""
 
-    def __init__(self, source: IO[bytes], out: IO[bytes]) -> None:
+    def __init__(self, source: IO[bytes], out: IO[bytes], open_feed: Callable[[str], Feed]) -> None:
+        self._open_feed = open_feed
         self._source = source
         self._out = out
         self._sending = threading.Lock()
-        self._errands: dict[int, queue.SimpleQueue[_Errand]] = {}  # by feed
+        self._feed_requests: dict[int, queue.SimpleQueue[_FeedRequest]] = {}  # by feed
 
     def serve(self) -> None:
         """Until the near end hangs up."""
@@ -40,14 +39,14 @@ class Server:
         self._start(protocol.Beat(0), self._beat)
         while message := protocol.receive(self._source):
             if isinstance(message, protocol.Open):
-                self._errands[message.number] = queue.SimpleQueue()
+                self._feed_requests[message.number] = queue.SimpleQueue()
                 self._start(message, self._follow)
             elif isinstance(message, protocol.AskRuns):
                 self._start(message, self._list)
-            elif isinstance(message, _Errand):
+            elif isinstance(message, _FeedRequest):
                 feed = message.number if isinstance(message, protocol.Close) else message.feed
-                if errands := self._errands.get(feed):
-                    errands.put(message)
+                if requests := self._feed_requests.get(feed):
+                    requests.put(message)
                 else:
                     self._send(protocol.Failed(message.number, "that run is not open"))
 
@@ -55,7 +54,7 @@ class Server:
         def run() -> None:
             with contextlib.suppress(OSError), self._reporting(request.number):
                 work(request)
-            self._errands.pop(request.number, None)
+            self._feed_requests.pop(request.number, None)
 
         threading.Thread(target=run, daemon=True).start()
 
@@ -87,7 +86,7 @@ class Server:
         reference = os.fsdecode(request.reference)
         folder = _folder_of(reference)
         reference = folder or reference
-        with contextlib.closing(FolderFeed(folder) if folder else open_feed(reference)) as feed:
+        with contextlib.closing(FolderFeed(folder) if folder else self._open_feed(reference)) as feed:
             if isinstance(feed, FolderFeed):
                 feed.skip(request.offsets)
             self._send(protocol.Opened(number, os.fsencode(reference), isinstance(feed, FolderFeed)))
@@ -101,22 +100,22 @@ class Server:
                             self._send(protocol.Data(number, Chunk(item.stream, item.offset + start, data)))
                     else:
                         presences.append(item)
-                if presences or feed.trouble != told:
-                    told = feed.trouble
+                if presences or feed.error != told:
+                    told = feed.error
                     self._send(protocol.Status(number, presences, told and printable(told)))
                 with contextlib.suppress(queue.Empty):
-                    errand = self._errands[number].get(timeout=_POLL_SECONDS)
-                    if isinstance(errand, protocol.Close):
+                    asked = self._feed_requests[number].get(timeout=_POLL_SECONDS)
+                    if isinstance(asked, protocol.Close):
                         return
-                    self._do(errand, feed)
+                    self._do(asked, feed)
 
-    def _do(self, errand: protocol.AskStacks | protocol.AskOutput, feed: Feed) -> None:
-        with self._reporting(errand.number):
-            if isinstance(errand, protocol.AskOutput):
-                self._send(protocol.Answer(errand.number, feed.read_output(errand.path)))
+    def _do(self, asked: protocol.AskStacks | protocol.AskOutput, feed: Feed) -> None:
+        with self._reporting(asked.number):
+            if isinstance(asked, protocol.AskOutput):
+                self._send(protocol.Answer(asked.number, feed.read_output(asked.path)))
             else:
                 feed.request_stacks()
-                self._send(protocol.Answer(errand.number))
+                self._send(protocol.Answer(asked.number))
 
 
 def _folder_of(reference: str) -> str | None:

@@ -5,8 +5,7 @@ import time
 
 from watchtrain.charts.grid import SECOND_HALF, Grid, Rect, laid_out
 from watchtrain.charts.inks import Ink
-from watchtrain.runs.errors import RunError
-from watchtrain.runs.feed import Feed
+from watchtrain.runs.feed import Feed, RunError
 from watchtrain.tui.pages.page import Page, draw_notice
 from watchtrain.tui.prose import Line, wrapped
 from watchtrain.tui.scrolling import Pager

@@ -6,7 +6,7 @@ import time
 from watchtrain.charts.grid import Grid, Rect
 from watchtrain.charts.inks import SERIES_COUNT, Ink, series_ink
 from watchtrain.common import formatting
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.sources import list_runs
 from watchtrain.runs.summary import Summary
 from watchtrain.tui.pages.lists import ListPage

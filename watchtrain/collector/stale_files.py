@@ -7,7 +7,7 @@ import time
 import psutil
 
 from watchtrain.common import paths
-from watchtrain.common.launch_info import TALLY_PREFIX
+from watchtrain.common.launch_info import START_COUNTER_PREFIX
 from watchtrain.runs import liveness
 from watchtrain.runs.summary import read_summary
 
@@ -20,7 +20,7 @@ def sweep() -> None:
     for name in os.listdir(folder):
         path = os.path.join(folder, name)
         with contextlib.suppress(OSError):  # another collector has swept it
-            if name.startswith(TALLY_PREFIX) and not psutil.pid_exists(int(name.split("-")[1])):
+            if name.startswith(START_COUNTER_PREFIX) and not psutil.pid_exists(int(name.split("-")[1])):
                 os.unlink(path)
             elif name.endswith(paths.SUMMARY_SUFFIX) and _is_abandoned(path):
                 os.unlink(path)

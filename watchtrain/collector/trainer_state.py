@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from watchtrain.collector.exits import ExitWatch
-from watchtrain.collector.server import Peer
+from watchtrain.collector.server import Client
 from watchtrain.common import status_page
 from watchtrain.records import tables
 from watchtrain.records.encoder import one_row
@@ -27,7 +27,7 @@ _REDIAL_SECONDS = 5.0
 
 
 @dataclass
-class Sampled:
+class SampledProcess:
     """A process that samples itself."""
 
     rank: int
@@ -42,23 +42,23 @@ class Sampled:
 
 
 @dataclass
-class Followed:
+class TrainerState:
     trainer: Trainer
-    peer: Peer
-    process: Sampled = field(init=False)
-    workers: dict[Peer, Sampled] = field(default_factory=dict)
+    client: Client
+    process: SampledProcess = field(init=False)
+    workers: dict[Client, SampledProcess] = field(default_factory=dict)
     seconds: dict[Site, float] = field(default_factory=dict)  # sampled, and not yet stored
-    syncs: deque[tuple[int, tuple[str, int]]] = field(default_factory=deque)  # with the journal's position
+    syncs: deque[tuple[int, tuple[str, int]]] = field(default_factory=deque)  # with the writer's position
     ending: Ending | None = None
     done: bool = False  # nothing more is to be learnt
     _left_at: float = math.inf
     _status_at: float = math.inf
     _hung_up: float = math.inf
-    _pulsed: float = math.inf
+    _last_heartbeat: float = math.inf
     _woke: float = -math.inf
 
     def __post_init__(self) -> None:
-        self.process = Sampled(self.rank, self.trainer.pid, worker=False)
+        self.process = SampledProcess(self.rank, self.trainer.pid, worker=False)
         self.started = liveness.start_time(self.trainer.pid)
         self._exit = ExitWatch(self.trainer.pid)
 
@@ -81,18 +81,18 @@ class Followed:
             return False
         if self.has_ended:
             return time.monotonic() - min(self._left_at, self._status_at) < _USUAL_EXIT_SECONDS
-        return not self.peer.is_open
+        return not self.client.is_open
 
     @property
     def is_suspect(self) -> bool:
         """It may have ended. This is much cheaper to ask than whether its process lives."""
-        return not self.peer.is_open or self.has_ended or self._told_status() is not None
+        return not self.client.is_open or self.has_ended or self._told_status() is not None
 
     @property
     def is_alive(self) -> bool:
         return self.started is not None and liveness.is_alive(self.trainer.pid, self.started)
 
-    def note_samples(self, process: Sampled, samples: Samples) -> None:
+    def note_samples(self, process: SampledProcess, samples: Samples) -> None:
         process.samples = samples
         process.heard = time.monotonic()
         for site, seconds in samples.seconds:
@@ -102,31 +102,31 @@ class Followed:
         self._left_at = time.monotonic()
         self.done = not leaving.exiting
 
-    def pulse(self, now: float) -> Rows | None:
-        if self.peer.status_page is None or self.has_ended:
+    def heartbeat(self, now: float) -> Rows | None:
+        if self.client.status_page is None or self.has_ended:
             return None
-        seen = status_page.read(self.peer.status_page)
+        seen = status_page.read(self.client.status_page)
         # A job that was suspended, collector and all, has not been idle for that time.
-        if time.monotonic() - self._pulsed > _SUSPENDED_SECONDS:
+        if time.monotonic() - self._last_heartbeat > _SUSPENDED_SECONDS:
             self._woke = time.monotonic()
-        self._pulsed = time.monotonic()
-        their_now = self._pulsed + seen.epoch
+        self._last_heartbeat = time.monotonic()
+        their_now = self._last_heartbeat + seen.clock_offset
         fresh = self.process.samples if self.process.silent_seconds < FRESH_SECONDS else None
         # A compiler may hold the GIL, so the last report stands, unless it still remembers the last step.
-        reported_idle = self.process.heard + seen.epoch - seen.progress_time
+        reported_idle = self.process.heard + seen.clock_offset - seen.progress_time
         last = self.process.samples if fresh or reported_idle > FRESH_SECONDS else None
         row = (
             now,
             seen.step,
             max(their_now - seen.phase_time, 0.0),
-            max(min(their_now - seen.progress_time, self._pulsed - self._woke), 0.0),
+            max(min(their_now - seen.progress_time, self._last_heartbeat - self._woke), 0.0),
             seen.fetching,
             seen.batches,
             fresh.variety if fresh else 0,
             bool(last and last.compiling),
         )
         phase = tables.PAUSED if fresh and fresh.paused else seen.phase or tables.TRAINING
-        return one_row(tables.PULSES, self.rank, phase, tables.PULSE_COLUMNS, row)
+        return one_row(tables.HEARTBEATS, self.rank, phase, tables.HEARTBEAT_COLUMNS, row)
 
     def exit_ending(self, now: float) -> Ending | None:
         """Its ending, once its exit status is known or its process is gone.
@@ -137,8 +137,8 @@ class Followed:
         told = self._told_status()
         if is_alive and told is None:
             return None if self.has_ended else self._ending_if_replaced(now)
-        if self.peer.is_open:
-            self.peer.read_the_rest()
+        if self.client.is_open:
+            self.client.read_the_rest()
             return None
         self._status_at = min(self._status_at, time.monotonic())
         self.done = not is_alive or time.monotonic() - self._status_at > _EXIT_WAIT_SECONDS
@@ -148,12 +148,12 @@ class Followed:
         )
 
     def _told_status(self) -> int | None:
-        page = self.peer.status_page
+        page = self.client.status_page
         return None if page is None else status_page.read_exit_status(page)
 
     def _ending_if_replaced(self, now: float) -> Ending | None:
         """A trainer that hangs up, lives on and does not call again has run another program in its place."""
-        if self.peer.is_open:
+        if self.client.is_open:
             return None
         self._hung_up = min(self._hung_up, now)
         self.done = now - self._hung_up > _REDIAL_SECONDS

@@ -11,13 +11,13 @@ import threading
 import time
 from collections.abc import Iterator
 
-from watchtrain.collector.journal import Journal
+from watchtrain.collector.run_writer import RunWriter
 from watchtrain.collector.threads import keep_running
 from watchtrain.common import paths
 from watchtrain.records.launch import Launch
 from watchtrain.records.wire import Chunk, Presence
 from watchtrain.runs import liveness
-from watchtrain.runs.errors import RunError
+from watchtrain.runs.feed import RunError
 from watchtrain.runs.folder import FolderFeed
 from watchtrain.runs.summary import StreamName, read_summary
 
@@ -26,18 +26,18 @@ _ELECTION_SECONDS = 5.0
 _OUTAGE_SECONDS = 10.0
 
 
-class Siblings:
-    def __init__(self, journal: Journal, launch: Launch) -> None:
-        self.leads = launch.node == 0 or not launch.group
+class PeerNodes:
+    def __init__(self, writer: RunWriter, launch: Launch) -> None:
+        self.leads = launch.node == 0 or not launch.launch_key
         self.history_read = threading.Event()
-        self._journal = journal
+        self._writer = writer
         self._launch = launch
         self._has_led = self.leads  # what it has read of the others must not go stale
         self._arrived: queue.Queue[Chunk | Presence] = queue.Queue(1024)
         self._room = threading.Semaphore(4)  # for large chunks
         self._hurries: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         self._outage = -math.inf  # when the file system last failed this collector
-        self._feed = FolderFeed(journal.folder, self._is_wanted)
+        self._feed = FolderFeed(writer.folder, self._is_wanted)
         keep_running(self._read_forever)
 
     def take(self) -> Iterator[Chunk | Presence]:
@@ -49,7 +49,7 @@ class Siblings:
 
     def hurry(self, seconds: float) -> None:
         """Have the others' last words read now, and wait that long at most."""
-        if self._launch.group:
+        if self._launch.launch_key:
             self._hurries.put(done := threading.Event())
             done.wait(seconds)
 
@@ -57,7 +57,7 @@ class Siblings:
         self._read()
         self.history_read.set()
         elected = time.monotonic()
-        while self._launch.group:
+        while self._launch.launch_key:
             hurry = None
             with contextlib.suppress(queue.Empty):
                 hurry = self._hurries.get(timeout=_POLL_SECONDS)
@@ -77,7 +77,7 @@ class Siblings:
         began = time.monotonic()
         with contextlib.suppress(RunError, OSError):
             for item in self._feed.read():
-                if self._journal.trouble or time.monotonic() - began > _OUTAGE_SECONDS:
+                if self._writer.error or time.monotonic() - began > _OUTAGE_SECONDS:
                     self._outage = time.monotonic()
                 if isinstance(item, Presence) and item.status == "silent" and self._was_cut_off():
                     continue
@@ -91,10 +91,10 @@ class Siblings:
 
     def _is_wanted(self, stream: str) -> bool:
         name = StreamName.parse(stream)
-        return stream not in self._journal.streams and (self._has_led or name.node == self._launch.node)
+        return stream not in self._writer.streams and (self._has_led or name.node == self._launch.node)
 
     def _has_lower_node(self, *, alive: bool) -> bool:
-        folder = self._journal.folder
+        folder = self._writer.folder
         clock = liveness.FolderClock(os.path.dirname(folder))
         for file in sorted(os.listdir(folder)):
             name = file.removesuffix(paths.STREAM_SUFFIX)

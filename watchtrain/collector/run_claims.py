@@ -1,6 +1,6 @@
 """Which run, and which attempt of it, a collector belongs to.
 
-The runs of one family have ids that differ in a trailing count. In a run's folder, whoever creates
+The runs of one run_key have ids that differ in a trailing count. In a run's folder, whoever creates
 `ATTEMPT.claim` founds that attempt, and each collector that takes part leaves an empty file whose name
 says who it is. Exclusive creation is atomic on NFS, so this needs no lock, and `rm` takes it all away.
 """
@@ -22,7 +22,7 @@ from watchtrain.runs.catalog import summarize_folder
 from watchtrain.runs.liveness import FolderClock
 
 _SUFFIX = ".claim"
-_FAMILY_LENGTH = 8
+_RUN_KEY_LENGTH = 8
 _MAX_CANDIDATES = 256
 # Some file systems keep whole seconds, and a launcher's nodes do not start in the same instant.
 _SLACK_SECONDS = 2.0
@@ -32,7 +32,7 @@ _UNWRITTEN_SECONDS = 2.0
 class _Member(NamedTuple):
     attempt: int
     node: int
-    seat: str
+    collector_key: str
     launcher: str
     started_ms: int
 
@@ -56,20 +56,20 @@ def run_id_of(key: str) -> str:
 def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
     """The run's id, and the launch with its attempt and job id; the same for a restarted collector."""
     launch = launch._replace(job=job_id(launch))
-    if not launch.family:
-        return run_id_of(launch.seat), launch
+    if not launch.run_key:
+        return run_id_of(launch.collector_key), launch
     os.makedirs(runs, mode=0o700, exist_ok=True)
-    family = os.path.join(runs, run_id_of(launch.family)[:_FAMILY_LENGTH])
+    run_key = os.path.join(runs, run_id_of(launch.run_key)[:_RUN_KEY_LENGTH])
     clock = FolderClock(runs)
     # Attempts that another founded first, which a listing may not show yet.
     lost: set[tuple[str, int]] = set()
     while True:
-        counts = sorted(_counts(family, [folder for folder, _ in lost]), reverse=True)
-        folders = [f"{family}{count:02x}" for count in counts[:_MAX_CANDIDATES]]
+        counts = sorted(_counts(run_key, [folder for folder, _ in lost]), reverse=True)
+        folders = [f"{run_key}{count:02x}" for count in counts[:_MAX_CANDIDATES]]
         candidates = list(filter(None, (_read_candidate(folder, lost) for folder in folders)))
         for candidate in candidates:
             for member in candidate.members:
-                if member.seat == launch.seat and not _is_before(member, launch):
+                if member.collector_key == launch.collector_key and not _is_before(member, launch):
                     return os.path.basename(candidate.folder), launch._replace(
                         attempt=member.attempt, node=member.node
                     )
@@ -78,15 +78,15 @@ def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
         continued = _to_continue(
             [one for one in candidates if (one.folder, one.attempt + 1) not in lost], launch, clock
         )
-        folder = continued.folder if continued else f"{family}{counts[0] + 1 if counts else 0:02x}"
+        folder = continued.folder if continued else f"{run_key}{counts[0] + 1 if counts else 0:02x}"
         attempt = continued.attempt + 1 if continued else 0
         if _found(folder, attempt, launch):
             return _enter(folder, launch._replace(attempt=attempt))
         lost.add((folder, attempt))
 
 
-def _counts(family: str, known: list[str]) -> Iterator[int]:
-    runs, prefix = os.path.split(family)
+def _counts(run_key: str, known: list[str]) -> Iterator[int]:
+    runs, prefix = os.path.split(run_key)
     for name in {*os.listdir(runs), *map(os.path.basename, known)}:
         if name.startswith(prefix):
             with contextlib.suppress(ValueError):
@@ -128,9 +128,9 @@ def _is_before(member: _Member, launch: Launch) -> bool:
 
 def _is_same_launch(candidate: _Candidate, launch: Launch, clock: FolderClock) -> bool:
     founder = candidate.founder
-    if not launch.group or (founder.family, founder.group, founder.requeues) != (
-        launch.family,
-        launch.group,
+    if not launch.launch_key or (founder.run_key, founder.launch_key, founder.requeues) != (
+        launch.run_key,
+        launch.launch_key,
         launch.requeues,
     ):
         return False
@@ -165,7 +165,7 @@ def _to_continue(candidates: list[_Candidate], launch: Launch, clock: FolderCloc
     ranked = [
         (likeness(one), _state(one, clock) != "finished", one)
         for one in candidates
-        if one.founder.family == launch.family and is_restarted(one)
+        if one.founder.run_key == launch.run_key and is_restarted(one)
     ]
     fitting = [entry for entry in ranked if entry[0] == 3 or (entry[0] and entry[1])]
     return max(fitting, key=lambda entry: entry[:2])[2] if fitting else None
@@ -190,6 +190,8 @@ def _found(folder: str, attempt: int, launch: Launch) -> bool:
 
 
 def _enter(folder: str, launch: Launch) -> tuple[str, Launch]:
-    member = _Member(launch.attempt, launch.node, launch.seat, launch.launcher, int(launch.started * 1000))
+    member = _Member(
+        launch.attempt, launch.node, launch.collector_key, launch.launcher, int(launch.started * 1000)
+    )
     create_exclusively(os.path.join(folder, "-".join(map(str, member)) + _SUFFIX))
     return os.path.basename(folder), launch

@@ -2,7 +2,7 @@
 
 import time
 
-from watchtrain.collector.siblings import Siblings
+from watchtrain.collector.peer_nodes import PeerNodes
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
@@ -17,12 +17,12 @@ _MAX_PENDING_BYTES = 2**20
 _HISTORY_WAIT_SECONDS = 2.0
 
 
-class Judge:
-    def __init__(self, opening: Opening, siblings: Siblings) -> None:
+class RuleRunner:
+    def __init__(self, opening: Opening, peer_nodes: PeerNodes) -> None:
         self.run = Run(keep=KEPT_ROWS)
         self.engine = Engine(all_rules())
         self._opening = opening
-        self._siblings = siblings
+        self._peer_nodes = peer_nodes
         self._pending: list[Chunk] = []
         self._pending_bytes = 0
         self._resumed = False
@@ -45,10 +45,10 @@ class Judge:
     def catch_up(self) -> None:
         deadline = time.monotonic() + _HISTORY_WAIT_SECONDS
         while (
-            not self._resumed and not self._siblings.history_read.wait(0.01) and time.monotonic() < deadline
+            not self._resumed and not self._peer_nodes.history_read.wait(0.01) and time.monotonic() < deadline
         ):
-            self._read_siblings()
-        self._read_siblings()
+            self._read_peer_nodes()
+        self._read_peer_nodes()
         pending = self._pending
         self._pending = []
         self._pending_bytes = 0
@@ -60,12 +60,12 @@ class Judge:
             self._resumed = True
             self.engine.adopt(self.host.findings.values(), self.host.now)
 
-    def judge(self, now: float, *, final: bool = False) -> list[Finding]:
+    def evaluate(self, now: float, *, final: bool = False) -> list[Finding]:
         self.catch_up()
-        return self.engine.judge(self.run, self.host, now, leads=self._siblings.leads, final=final)
+        return self.engine.judge(self.run, self.host, now, leads=self._peer_nodes.leads, final=final)
 
-    def _read_siblings(self) -> None:
-        for item in self._siblings.take():
+    def _read_peer_nodes(self) -> None:
+        for item in self._peer_nodes.take():
             if isinstance(item, Chunk):
                 self.run.feed(item.stream, item.data)
             else:

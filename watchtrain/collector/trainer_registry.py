@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from watchtrain.collector.server import Peer
+from watchtrain.collector.server import Client
 from watchtrain.collector.stacks import last_sample
-from watchtrain.collector.trainers import Followed, Sampled
+from watchtrain.collector.trainer_state import SampledProcess, TrainerState
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Ending, Trainer
 from watchtrain.records.registry import Record, encode, is_fact
@@ -18,16 +18,16 @@ from watchtrain.records.wire import Leaving, Samples, Sync, Worker
 _MAX_SITES = 20_000
 
 
-class Roster:
+class TrainerRegistry:
     def __init__(self, now: Callable[[], float], recent_oom_kill: Callable[[], bool]) -> None:
-        self.trainers: dict[int, Followed] = {}
+        self.trainers: dict[int, TrainerState] = {}
         self._now, self._recent_oom_kill = now, recent_oom_kill
-        self._by_peer: dict[Peer, Followed] = {}
+        self._by_client: dict[Client, TrainerState] = {}
         self._sites: dict[Site, int] = {}
-        self._early_workers: dict[Peer, Worker] = {}
+        self._early_workers: dict[Client, Worker] = {}
 
     @property
-    def running(self) -> list[Followed]:
+    def running(self) -> list[TrainerState]:
         return [trainer for trainer in self.trainers.values() if not trainer.has_ended]
 
     @property
@@ -49,20 +49,20 @@ class Roster:
         has_failed = any(trainer.ending and trainer.ending.state != "finished" for trainer in trainers)
         return has_failed or all(trainer.has_outcome for trainer in trainers)
 
-    def receive(self, peer: Peer, records: list[Record]) -> tuple[list[Record], int | None]:
+    def receive(self, client: Client, records: list[Record]) -> tuple[list[Record], int | None]:
         """Returns what is to be stored, and the position in the trainer's ring that it reaches."""
         stored: list[Record] = []
         sync = None
         for item in records:
             if isinstance(item, Trainer):
-                self._join(peer, item)
+                self._join(client, item)
             elif isinstance(item, Worker):
-                self._early_workers[peer] = item
-            trainer = self._by_peer.get(peer) or self._adopt_worker(peer)
+                self._early_workers[client] = item
+            trainer = self._by_client.get(client) or self._adopt_worker(client)
             if trainer is None:
                 continue
             if isinstance(item, Samples):
-                trainer.note_samples(trainer.workers.get(peer, trainer.process), item)
+                trainer.note_samples(trainer.workers.get(client, trainer.process), item)
             elif isinstance(item, Sync):
                 sync = item.position
             elif isinstance(item, Leaving):
@@ -71,14 +71,14 @@ class Roster:
                 stored.append(self._end(trainer, item))
             elif isinstance(item, Rows) or is_fact(item):
                 stored.append(item)
-        if not peer.is_open:
-            self._early_workers.pop(peer, None)
-            if trainer := self._by_peer.pop(peer, None):
-                trainer.workers.pop(peer, None)
+        if not client.is_open:
+            self._early_workers.pop(client, None)
+            if trainer := self._by_client.pop(client, None):
+                trainer.workers.pop(client, None)
         return stored, sync
 
-    def trainer_at(self, peer: Peer) -> Followed:
-        return next(trainer for trainer in self.trainers.values() if trainer.peer is peer)
+    def trainer_at(self, client: Client) -> TrainerState:
+        return next(trainer for trainer in self.trainers.values() if trainer.client is client)
 
     def deaths(self, *, thorough: bool) -> list[Record]:
         """A forked child may keep a dead trainer's socket open, so `thorough` checks open ones too."""
@@ -95,8 +95,8 @@ class Roster:
                 records.append(self._end(trainer, ending))
         return [Stacks(self._now(), "last", tuple(last_stacks)), *records] if last_stacks else records
 
-    def pulses(self) -> list[Record]:
-        return [pulse for trainer in self.running if (pulse := trainer.pulse(self._now()))]
+    def heartbeats(self) -> list[Record]:
+        return [heartbeat for trainer in self.running if (heartbeat := trainer.heartbeat(self._now()))]
 
     def profiles(self) -> list[Record]:
         records: list[Record] = []
@@ -117,20 +117,20 @@ class Roster:
                 )
         return records
 
-    def _join(self, peer: Peer, trainer: Trainer) -> None:
-        if peer not in self._by_peer:
-            self.trainers[trainer.rank] = self._by_peer[peer] = Followed(trainer, peer)
-            peer.send(encode(Sync(0, os.getpid())))
+    def _join(self, client: Client, trainer: Trainer) -> None:
+        if client not in self._by_client:
+            self.trainers[trainer.rank] = self._by_client[client] = TrainerState(trainer, client)
+            client.send(encode(Sync(0, os.getpid())))
 
-    def _adopt_worker(self, peer: Peer) -> Followed | None:
-        worker = self._early_workers.get(peer)
+    def _adopt_worker(self, client: Client) -> TrainerState | None:
+        worker = self._early_workers.get(client)
         if worker is None or worker.rank not in self.trainers:
             return None
-        trainer = self._by_peer[peer] = self.trainers[worker.rank]
-        trainer.workers[peer] = Sampled(worker.rank, worker.pid, worker=True)
+        trainer = self._by_client[client] = self.trainers[worker.rank]
+        trainer.workers[client] = SampledProcess(worker.rank, worker.pid, worker=True)
         return trainer
 
-    def _end(self, trainer: Followed, ending: Ending) -> Ending:
+    def _end(self, trainer: TrainerState, ending: Ending) -> Ending:
         # A loader worker that the kernel kills takes the trainer with it, by an exception.
         worker_killed = ending.failure is not None and "DataLoader worker" in ending.failure.message
         suspect = worker_killed or (ending.state == "killed" and ending.signal in (None, "SIGKILL"))

@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from watchtrain.collector.leftovers import sweep
+from watchtrain.collector.stale_files import sweep
 from watchtrain.common import paths
 from watchtrain.runs import liveness
 from watchtrain.runs.summary import Summary, write_summary

@@ -40,7 +40,7 @@ class _File:
     deleted: bool = False
 
 
-class Journal:
+class RunWriter:
     def __init__(self, folder: str, attempt: int, node: int) -> None:
         self.folder = folder
         self.streams: list[str] = []
@@ -69,7 +69,7 @@ class Journal:
         return self._file.name, self._file.size
 
     @property
-    def trouble(self) -> str | None:
+    def error(self) -> str | None:
         """Why the run is not reaching the disk."""
         since = self._busy_since
         if since and time.monotonic() - since > _HUNG_SECONDS:
@@ -83,7 +83,7 @@ class Journal:
 
     def has_stored(self, position: tuple[str, int]) -> bool:
         """Also true when there is no point in waiting for it."""
-        return position[0] != self.stream or self._file.stored >= position[1] or self.trouble is not None
+        return position[0] != self.stream or self._file.stored >= position[1] or self.error is not None
 
     def begin_file(self) -> list[Chunk]:
         """Carry on in a new file, which repeats the facts. What is unwritten is dropped, and counted."""

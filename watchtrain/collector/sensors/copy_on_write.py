@@ -24,7 +24,7 @@ _EXCLUSIVE = 0x01
 _PRIVATE_REGION = re.compile(rb"\n([0-9a-f]+)-([0-9a-f]+) rw-p 0+ 00:00 0 ")
 
 
-class Inheritance:
+class SharedPages:
     def __init__(self, pid: int, shared_bytes: float) -> None:
         """`shared_bytes` stands until the first sample."""
         self.shared_bytes = shared_bytes

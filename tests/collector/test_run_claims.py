@@ -3,17 +3,24 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from watchtrain.collector.identity import claim_run
+from watchtrain.collector.run_claims import claim_run
 from watchtrain.records.launch import Launch
 
 
 def nodes(count, group, requeues=0):
     now = time.monotonic()
     common = Launch(
-        "", job="1", family="f", group=group, requeues=requeues, command=group, started=now, rank_born=now
+        "",
+        job="1",
+        run_key="f",
+        launch_key=group,
+        requeues=requeues,
+        command=group,
+        started=now,
+        rank_born=now,
     )
     return [
-        common._replace(seat=f"{group}{n}r{requeues}", launcher=f"l{n}r{requeues}", node=n)
+        common._replace(collector_key=f"{group}{n}r{requeues}", launcher=f"l{n}r{requeues}", node=n)
         for n in range(count)
     ]
 
@@ -21,7 +28,7 @@ def nodes(count, group, requeues=0):
 def claim_at_once(runs, launches):
     with ThreadPoolExecutor(len(launches)) as pool:
         claims = list(pool.map(lambda launch: claim_run(str(runs), launch), launches))
-    return {(launch.group, run_id, launch.attempt) for run_id, launch in claims}
+    return {(launch.launch_key, run_id, launch.attempt) for run_id, launch in claims}
 
 
 def test_steps_that_start_together_each_agree_on_one_run_and_keep_it_when_requeued(runs_folder):
