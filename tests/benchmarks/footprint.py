@@ -38,23 +38,21 @@ print(time.perf_counter() - began)
 
 # The CPU time of watchtrain's thread and of its checks on the training thread, for 20 ms steps.
 BACKGROUND = """
-import threading, time, torch, watchtrain
+import sys, threading, time, torch, watchtrain
 from watchtrain.trainer import session
 watch = watchtrain.start(quiet=True, auto=True)
 checks = [0.0]
-def timed(chore):
-    def call(now):
-        began = time.thread_time()
-        chore(now)
-        checks[0] += time.thread_time() - began
-    return call
-chores = session.current().recorder.chores
-chores[:] = map(timed, chores)
+events = session.current().recorder._events
+def timed_tick(now, tick=events.on_tick):
+    began = time.thread_time()
+    tick(now)
+    checks[0] += time.thread_time() - began
+events.on_tick = timed_tick
 layers = [layer for _ in range(8) for layer in (torch.nn.Linear(256, 256), torch.nn.ReLU())]
 model = torch.nn.Sequential(*layers)
 optimizer = torch.optim.Adam(model.parameters())
-(thread,) = [thread for thread in threading.enumerate() if thread.name == "watchtrain"]
-clock = time.pthread_getcpuclockid(thread.ident)
+(thread,) = sys._current_frames().keys() - {threading.get_ident()}
+clock = time.pthread_getcpuclockid(thread)
 losses, began, before = [], time.perf_counter(), time.clock_gettime(clock)
 for batch in torch.utils.data.DataLoader(torch.randn(1000, 256), sampler=range(1000), batch_size=1):
     due = time.perf_counter() + 0.02

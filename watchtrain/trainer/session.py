@@ -14,7 +14,7 @@ from watchtrain.common.status_page import StatusPage
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan
 from watchtrain.records.wire import Leaving, Options
-from watchtrain.trainer import client, exit_status
+from watchtrain.trainer import client, exit_status, ray_train
 from watchtrain.trainer.endings import ending_for
 from watchtrain.trainer.events import Events
 from watchtrain.trainer.faults import warn_of_fault, warn_once
@@ -68,6 +68,7 @@ class Session:
         events.subscribe(self._cells)
         self.sender.chores += [self.observers.each_second, code.send]
         _register(self)
+        ray_train.end_with_training_function(self.end)
 
     def plan(self, name: str | None = None, total_steps: Any = None) -> None:
         """Change the run's name or length."""

@@ -31,17 +31,16 @@ def wrap(source: Any, history: PassHistory, phase: str | None) -> Any:
     special = _special_methods(source)
     if special.isdisjoint(("__iter__", "__getitem__", "__next__")):
         return source
-    return _proxy(source, _Source(history, phase), special)
+    return _proxy(source, special, _Wrapping(_Iterable(history, phase), is_iterable=True))
 
 
-class _Source:
+class _Iterable:
     """What is known of one wrapped iterable, over all its passes."""
 
     def __init__(self, history: PassHistory, phase: str | None) -> None:
         self._history = history
         self._phase = phase
         self._recorder = history.recorder
-        self._by_hand: Pass | None = None
         self._loader: Loader | None = None
         self._length: loaders.LoaderLength | None = None
         self._subject = ""  # the phase of the latest pass; none for a built-in, which caches nothing
@@ -49,11 +48,6 @@ class _Source:
 
     def new_pass(self) -> Pass:
         return Pass(self._history, self._phase)
-
-    def pass_by_hand(self) -> Pass:
-        """For `next()` on the iterable itself."""
-        self._by_hand = self._by_hand or self.new_pass()
-        return self._by_hand
 
     def note_opened(self, source: Any) -> None:
         if objects.module_name(type(source)) != "builtins":
@@ -76,13 +70,26 @@ class _Source:
             outbox.post(PassLength(outbox.rank, self._subject, batches))
 
 
+class _Wrapping:
+    """What one proxy stands for: the iterable, or an iterator that it gave. An iterable may be both."""
+
+    def __init__(self, iterable: _Iterable, *, is_iterable: bool, current: Pass | None = None) -> None:
+        self.iterable = iterable
+        self.is_iterable = is_iterable
+        self.current = current  # the pass that `next` on this proxy belongs to
+
+    def replace_pass(self, current: Pass | None) -> None:
+        if self.current:
+            _guarded(self.current.close)
+        self.current = current
+
+
 class _Proxy:
     """Subclasses add the special methods. Its own attributes have names that no source has."""
 
-    __slots__ = ("__weakref__", "_watchtrain_known", "_watchtrain_pass", "_watchtrain_source")
+    __slots__ = ("__weakref__", "_watchtrain_source", "_watchtrain_wrapping")
     _watchtrain_source: Any
-    _watchtrain_known: _Source
-    _watchtrain_pass: Pass | None  # set if this is the iterator of one pass
+    _watchtrain_wrapping: _Wrapping
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._watchtrain_source, name)
@@ -106,33 +113,37 @@ class _Proxy:
         return sys.modules["copy"].copy(self._watchtrain_source)
 
     def __del__(self) -> None:
-        if self._watchtrain_pass:
-            _guarded(self._watchtrain_pass.close)
+        self._watchtrain_wrapping.replace_pass(None)
 
 
 def _iter(self: _Proxy) -> Any:
     source = self._watchtrain_source
-    known = self._watchtrain_known
-    if self._watchtrain_pass:
-        again = iter(source)
-        return self if again is source else again
-    current = _guarded(known.new_pass)
+    wrapping = self._watchtrain_wrapping
+    current = _guarded(wrapping.iterable.new_pass) if wrapping.is_iterable else None
     if current is None:
-        return iter(source)
+        iterator = iter(source)
+        return self if iterator is source else iterator
+    wrapping.replace_pass(None)
     began = _guarded(current.begin_fetch)
     try:
         iterator = iter(source)
     finally:
-        _guarded(known.note_opened, source)
+        _guarded(wrapping.iterable.note_opened, source)
         _guarded(current.end_opening, began)
-    return _proxy(iterator, known, _special_methods(iterator), current)
+    if iterator is source:
+        wrapping.replace_pass(current)
+        return self
+    inner = _Wrapping(wrapping.iterable, is_iterable=False, current=current)
+    return _proxy(iterator, _special_methods(iterator), inner)
 
 
 def _next(self: _Proxy) -> Any:
     """Not a generator, which could not go on after its source raised, as a DataLoader can."""
     source = self._watchtrain_source
-    known = self._watchtrain_known
-    current = self._watchtrain_pass or known.pass_by_hand()
+    wrapping = self._watchtrain_wrapping
+    if wrapping.current is None:
+        wrapping.replace_pass(wrapping.iterable.new_pass())
+    current: Any = wrapping.current
     began = None
     try:
         began = current.begin_fetch(by_hand=current.phase is not None and not _is_called_by_a_loop())
@@ -141,22 +152,22 @@ def _next(self: _Proxy) -> Any:
     try:
         batch = next(source)
     except BaseException as error:
-        _guarded(_end_without_batch, known, current, began, type(error))
+        _guarded(_end_without_batch, wrapping.iterable, current, began, type(error))
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
         raise
     try:
         current.end_fetch(began, gave_batch=True)
         if current.batches == 1:
-            known.note_first_batch(source)
+            wrapping.iterable.note_first_batch(source)
     except Exception as fault:
         warn_of_fault(fault)
     return batch
 
 
-def _end_without_batch(known: _Source, current: Pass, began: float | None, error: type) -> None:
+def _end_without_batch(iterable: _Iterable, current: Pass, began: float | None, error: type) -> None:
     current.end_fetch(began, gave_batch=False)
     if issubclass(error, StopIteration):
-        known.note_length(current.batches)
+        iterable.note_length(current.batches)
         current.close(exhausted=True)
 
 
@@ -167,8 +178,8 @@ def _is_called_by_a_loop() -> bool:
 
 def _len(self: _Proxy) -> int:
     length = len(self._watchtrain_source)
-    if not self._watchtrain_pass:
-        _guarded(self._watchtrain_known.note_length, length)
+    if self._watchtrain_wrapping.is_iterable:
+        _guarded(self._watchtrain_wrapping.iterable.note_length, length)
     return length
 
 
@@ -207,18 +218,17 @@ def _special_methods(source: Any) -> frozenset[str]:
 @functools.lru_cache(maxsize=256)
 def _proxy_class(special: frozenset[str]) -> type:
     methods = {"__slots__": (), "__hash__": None} | {name: _METHODS[name] for name in special}
-    if "__getitem__" in special:  # Python iterates over such a sequence too
+    if "__getitem__" in special:  # Python iterates over such a sequence too, and that is to be timed
         methods["__iter__"] = _iter
     if "__add__" in special:
         methods.setdefault("__radd__", _reflected_add)
     return type("Wrapped", (_Proxy,), methods)
 
 
-def _proxy(source: Any, known: _Source, special: frozenset[str], current: Pass | None = None) -> Any:
+def _proxy(source: Any, special: frozenset[str], wrapping: _Wrapping) -> Any:
     proxy: Any = object.__new__(_proxy_class(special))
     object.__setattr__(proxy, "_watchtrain_source", source)
-    object.__setattr__(proxy, "_watchtrain_known", known)
-    object.__setattr__(proxy, "_watchtrain_pass", current)
+    object.__setattr__(proxy, "_watchtrain_wrapping", wrapping)
     return proxy
 
 

@@ -116,7 +116,8 @@ def compiled_step(watch):
     for batch in job.batches(1):
         step(*batch)
     print_weights(job.model)
-    _print_compilations()
+    # The graphs are the same. The break at `optimizer.step()` is put down to our hook, and counted once.
+    print(dict(torch._dynamo.utils.counters["stats"]))
 
 
 @scenario(ways=HOOKS_ONLY, min_torch="2.4")

@@ -127,9 +127,13 @@ def instance_checks(watch):
         "AsyncIterable",
     ]
     kinds = [DataLoader, list, dict, *(getattr(collections.abc, name) for name in abstract)]
-    _try_on_every_source(
-        watch, isinstance=lambda wrapped: [kind.__name__ for kind in kinds if isinstance(wrapped, kind)]
-    )
+
+    def matches(wrapped):
+        # To time a loop over a sequence that has only `__getitem__`, its proxy needs `__iter__`.
+        excused = collections.abc.Iterable if isinstance(wrapped, OnlyIndexed) else None
+        return [kind.__name__ for kind in kinds if isinstance(wrapped, kind) and kind is not excused]
+
+    _try_on_every_source(watch, isinstance=matches)
 
 
 @scenario(ways=_WAYS)

@@ -19,7 +19,7 @@ from watchtrain.trainer.phases import Phase
 _part_numbers = itertools.count()
 
 
-class Source:
+class LoaderInfo:
     """A loader's settings and its part in the loop."""
 
     def __init__(self, outbox: Outbox, loader: Any) -> None:
@@ -54,7 +54,7 @@ class Source:
 
 
 class LoaderPass(Pass):
-    def __init__(self, history: PassHistory, source: Source) -> None:
+    def __init__(self, history: PassHistory, source: LoaderInfo) -> None:
         super().__init__(history, None)
         self.source = source
         self.trains = False  # a backward pass has followed one of its batches
@@ -126,13 +126,13 @@ class OpenPasses:
         self._outbox = history.recorder.outbox
         self._on_dropped = on_dropped
         # By id, since the script's classes may define equality.
-        self._sources: dict[int, tuple[weakref.ref[Any], Source]] = {}
+        self._sources: dict[int, tuple[weakref.ref[Any], LoaderInfo]] = {}
         self._passes: dict[int, tuple[weakref.ref[Any], LoaderPass]] = {}
 
     def new(self, loader: Any) -> LoaderPass:
         if id(loader) not in self._sources:
             forget = functools.partial(self._sources.pop, id(loader))
-            self._sources[id(loader)] = weakref.ref(loader, forget), Source(self._outbox, loader)
+            self._sources[id(loader)] = weakref.ref(loader, forget), LoaderInfo(self._outbox, loader)
         return LoaderPass(self._history, self._sources[id(loader)][1])
 
     def add(self, iterator: Any, current: LoaderPass) -> None:
@@ -142,7 +142,7 @@ class OpenPasses:
 
     def of(self, iterator: Any) -> LoaderPass:
         if id(iterator) not in self._passes:  # made before the hooks were there, or by a subclass
-            self.add(iterator, LoaderPass(self._history, Source(self._outbox, None)))
+            self.add(iterator, LoaderPass(self._history, LoaderInfo(self._outbox, None)))
         return self._passes[id(iterator)][1]
 
     def remove(self, iterator: Any) -> None:

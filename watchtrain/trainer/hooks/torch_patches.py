@@ -261,9 +261,12 @@ class TorchPatches:
         def make_way(*_: Any, **__: Any) -> None:
             self._make_way_for_compiler(dynamo)
 
-        # `torch.compile` makes the first. Export and the rest go straight to the second.
+        # `torch.compile` makes the first, and all tracing the second. From torch 2.9, strict export asks
+        # the third what to trace, which depends on whether there are hooks.
         self._patches.around(dynamo.eval_frame.OptimizeContext, "__init__", make_way)
         self._patches.around(dynamo.symbolic_convert.InstructionTranslator, "__init__", make_way)
+        if hasattr(dynamo.convert_frame, "get_traced_fn"):
+            self._patches.around(dynamo.convert_frame, "get_traced_fn", make_way)
         if any(dynamo.eval_frame.cached_backends.values()):
             make_way()
 
