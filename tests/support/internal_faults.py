@@ -16,7 +16,7 @@ def load_runs(runs_folder):
 
 def faults_in_output(errors, script_name):
     """`errors` is the standard error of a job that ran with WATCHTRAIN_DEBUG=1."""
-    yield from re.findall(r"watchtrain: .*lost to.*", errors)
+    yield from re.findall(r"watchtrain: a fault of ours.*", errors)
     for traceback in errors.split("Traceback (most recent call last):")[1:]:
         files = re.findall(r'File "(.+)", line \d+', traceback)
         ours = [file for file in files if file.startswith(_PACKAGE_FOLDER)]

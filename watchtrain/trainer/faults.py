@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import traceback
 from collections.abc import Callable
 
 from watchtrain.common.run_environment import is_set
@@ -14,12 +13,14 @@ _said: set[str] = set()
 listeners: list[Callable[[str, str], None]] = []
 
 
-def warn_once(topic: str, message: str) -> None:
-    """Not `warnings.warn`, which the script's filters can turn into an exception."""
-    if topic not in _said and len(_said) < _MAX_WARNINGS:
-        _said.add(topic)
-        with contextlib.suppress(Exception):
-            sys.stderr.write(f"watchtrain: {message}\n")
+def warn_once(topic: str, message: str) -> bool:
+    """Returns whether it was said now. `warnings.warn` could be turned into an exception by the script."""
+    if topic in _said or len(_said) >= _MAX_WARNINGS:
+        return False
+    _said.add(topic)
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"watchtrain: {message}\n")
+    return True
 
 
 def warn_of_fault(error: Exception, subject: str = "some readings") -> None:
@@ -29,8 +30,7 @@ def warn_of_fault(error: Exception, subject: str = "some readings") -> None:
         for listener in listeners:
             listener(subject, kind)
         message = f"a fault of ours ({kind}) has cost {subject}; training goes on"
-        if is_set("WATCHTRAIN_DEBUG"):
-            lines = "".join(traceback.format_exception(error)).rstrip()
-            warn_once(lines, f"{message}\n{lines}")
-        else:
+        if not is_set("WATCHTRAIN_DEBUG"):
             warn_once(subject, f"{message}. WATCHTRAIN_DEBUG=1 shows the traceback")
+        elif warn_once(f"{subject} {error!r}", message):
+            sys.__excepthook__(type(error), error, error.__traceback__)
