@@ -54,7 +54,7 @@ def test_each_steps_raw_loss_and_a_resume(lab):
 
     run, losses = train([], "own", [4, None], "first")
     assert run.curve("loss").values.tolist() == pytest.approx(losses)
-    assert (run.step, run.total_steps, run.lead.tally("samples")) == (4, 4, pytest.approx(16, abs=2))
+    assert (run.step, run.total_steps, run.lead.counter_total("samples")) == (4, 4, pytest.approx(16, abs=2))
     assert run.curve("eval_loss").steps.tolist() == [2, 4]
     for phase in (tables.VALIDATION, tables.CHECKPOINT):
         assert run.lead.table(tables.PHASES, phase)["step"].tolist() == [2, 4]

@@ -12,7 +12,7 @@ from tests.support import nodes
 from tests.support.fleet import write_fleet
 from tests.support.processes import Lab, until
 from watchtrain.collector.rule_runner import KEPT_ROWS
-from watchtrain.rules.catalog import all_rules
+from watchtrain.rules.all_rules import all_rules
 from watchtrain.rules.engine import Engine
 from watchtrain.runs.folder import FolderFeed
 from watchtrain.runs.follower import Follower

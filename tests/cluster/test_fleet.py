@@ -1,5 +1,5 @@
 from tests.support.fleet import write_fleet
-from watchtrain.rules.catalog import all_rules
+from watchtrain.rules.all_rules import all_rules
 from watchtrain.rules.engine import Engine
 from watchtrain.runs.sources import load
 

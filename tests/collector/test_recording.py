@@ -66,7 +66,7 @@ def test_the_collectors_faults_are_told_and_its_writer_carries_on(lab, debug):
         import sys
         if "watchtrain.collector" in sys.orig_argv:
             from watchtrain.collector.run_writer import RunWriter
-            from watchtrain.rules.catalog import all_rules
+            from watchtrain.rules.all_rules import all_rules
             write = RunWriter._write
             def fail_once(self, file):
                 RunWriter._write = write

@@ -132,7 +132,7 @@ def test_a_requeue_continues_the_run_that_it_repeats(lab):
     lab.call([*TRAIN, "--lr=2", "fail"], env=job, status=1)
     lab.call([*TRAIN, "--lr=1", "fail"], env=job | {"SLURM_RESTART_COUNT": "1"}, status=1)
     lab.call([*TRAIN, "--lr=2", "--resume"], env=job | {"SLURM_RESTART_COUNT": "1"})
-    lives = [load(summary.path).lead.lives for summary in local_runs()]
+    lives = [load(summary.path).lead.attempts for summary in local_runs()]
     commands = sorted([trainer.command[1] for trainer, _ in life] for life in lives)
     assert commands == [["--lr=1", "--lr=1"], ["--lr=2", "--lr=2"]]
 

@@ -4,7 +4,7 @@ import pytest
 
 from watchtrain.records import tables
 from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, CudaDevice, Gpu
-from watchtrain.rules.crash import cause_of_death
+from watchtrain.rules.crash import crash_finding
 
 
 def card_of(run):
@@ -39,7 +39,7 @@ def test_a_real_leak_is_forecast_before_the_real_oom(train):
     risk, died = run.lead.host.findings["gpu-oom-risk", device.subject], run.lead.ending.time
     assert risk.time < died - 10
     assert risk.forecast.full_time == pytest.approx(died, abs=6)
-    death = cause_of_death(run)
+    death = crash_finding(run)
     assert "out of memory" in death.message
     assert any("GPU memory" in line for line in death.evidence)
     assert run.lead.table(tables.ALLOCATOR, device.subject).last("ooms") == 1
@@ -54,7 +54,7 @@ def test_a_starved_gpu_is_flagged(train):
             watch.step(loss)
         """
     )
-    assert run.lead.tally(GPU_WAIT) / run.lead.tally(GPU_TIMED) > 0.6
+    assert run.lead.counter_total(GPU_WAIT) / run.lead.counter_total(GPU_TIMED) > 0.6
     assert card_of(run).mean("utilization") < 0.4
     findings = run.lead.host.findings
     assert "waits for data" in findings["low-gpu", ""].message
@@ -84,7 +84,7 @@ def test_a_busy_gpu_is_not_flagged_though_the_host_waits_for_batches(train):
         torch.cuda.synchronize()
         """
     )
-    assert run.lead.tally(GPU_WAIT) / run.lead.tally(GPU_TIMED) < 0.05
+    assert run.lead.counter_total(GPU_WAIT) / run.lead.counter_total(GPU_TIMED) < 0.05
     assert card_of(run).mean("utilization") > 0.75
     kinds = {kind for kind, _ in run.lead.host.findings}
     assert kinds.isdisjoint({"input-bound", "gpu-oom-risk", "stall"})

@@ -51,7 +51,7 @@ def test_nothing_syncs(train, style):
     losses = run.curve("loss").values
     assert len(losses) == 30
     assert (np.diff(losses) < 0).all()
-    assert run.lead.tally(GPU_TIMED) > 0
+    assert run.lead.counter_total(GPU_TIMED) > 0
 
 
 def test_values_are_right_and_nothing_is_kept_or_reset(train):

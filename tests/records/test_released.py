@@ -8,7 +8,7 @@ import numpy as np
 
 from watchtrain.model import timing
 from watchtrain.model.hot_lines import hot_lines
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.runs.sources import load
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -27,6 +27,6 @@ def test_format_1_opens_whole(tmp_path):
     assert min(split.data_wait, split.compute) > 1.5
     assert min(split.validation, split.checkpoint) > 0.15
     assert hot_lines(run.lead)[0].frame.text == "time.sleep(0.015)"
-    found = {finding.kind: finding for finding, _ in troubles(run)}
+    found = {finding.kind: finding for finding, _ in finding_groups(run)}
     assert found["crash"].where.text == 'raise RuntimeError("the end")'
     assert found["non-finite"].step == 90

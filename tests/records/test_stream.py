@@ -15,7 +15,7 @@ from watchtrain.records.lifecycle import Notice
 from watchtrain.records.registry import TYPES
 from watchtrain.records.rows import Rows
 from watchtrain.records.wire import Chunk
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 
 COLUMNS = (*tables.STEP_COLUMNS, "loss")
 
@@ -158,5 +158,5 @@ def test_nonsense_with_good_checksums_never_breaks_the_reader(nonsense, noise):
         run = opened(
             data + b"".join(framing.frame(channel, payload) for channel, payload in nonsense) + noise
         )
-        troubles(run)
+        finding_groups(run)
     assert {0.1, 1.1} <= set(run.ranks[0].history.curve("loss").values)

@@ -3,11 +3,11 @@ import pytest
 from tests.support.streams import FakeHost
 from watchtrain.records.findings import KINDS, Finding
 from watchtrain.records.lifecycle import Muted
-from watchtrain.report.findings import troubles_json
-from watchtrain.rules.catalog import all_rules
+from watchtrain.report.findings import groups_json
+from watchtrain.rules.all_rules import all_rules
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.rules.rule import Rule
 from watchtrain.rules.thresholds import thresholds_from
-from watchtrain.rules.verdict import troubles
 
 
 def finding(kind, severity="warning", **details):
@@ -24,7 +24,7 @@ def test_a_finding_fires_and_clears_after_its_delays():
         firing += "x" if host.firing else "."
     assert firing == "....xxxxxxx.."
     assert [(item.step, item.active) for item in host.fired] == [(5, True), (5, False)]
-    assert [trouble.finding.active for trouble in troubles(host.run)] == [False]
+    assert [group.finding.active for group in finding_groups(host.run)] == [False]
 
 
 def test_a_broken_rule_does_not_silence_the_others():
@@ -39,7 +39,7 @@ def test_a_muted_kind_neither_fires_nor_is_listed():
     host.add(Muted(host.engine.muted))
     host.judge()
     host.end("killed")
-    assert troubles(host.run) == []
+    assert finding_groups(host.run) == []
 
 
 def test_symptoms_hang_under_their_cause_which_takes_their_severity():
@@ -52,7 +52,7 @@ def test_symptoms_hang_under_their_cause_which_takes_their_severity():
         finding("stall", "critical", cleared=2.0),
     )
     listed = [
-        (item["kind"], item["severity"], item["symptom_of"]) for item in troubles_json(troubles(host.run))
+        (item["kind"], item["severity"], item["symptom_of"]) for item in groups_json(finding_groups(host.run))
     ]
     assert listed == [
         ("memory-leak", "critical", None),
@@ -66,7 +66,7 @@ def test_symptoms_hang_under_their_cause_which_takes_their_severity():
 def test_a_cause_that_has_cleared_explains_nothing_that_goes_on():
     host = FakeHost()
     host.add(finding("low-gpu"), finding("input-bound", cleared=5.0))
-    assert [trouble.finding.kind for trouble in troubles(host.run)] == ["low-gpu", "input-bound"]
+    assert [group.finding.kind for group in finding_groups(host.run)] == ["low-gpu", "input-bound"]
 
 
 def test_hosts_that_find_the_same_give_one_finding():
@@ -74,8 +74,8 @@ def test_hosts_that_find_the_same_give_one_finding():
     second = FakeHost(run=first.run, node=1, host="node1", ranks=(1,))
     for host in (first, second):
         host.add(finding("input-bound"))
-    (trouble,) = troubles(first.run)
-    assert trouble.finding.evidence == ("Also on node1.",)
+    (group,) = finding_groups(first.run)
+    assert group.finding.evidence == ("Also on node1.",)
 
 
 def test_every_kind_has_a_rule_but_crash_which_is_read_off_the_endings():

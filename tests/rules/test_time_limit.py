@@ -1,7 +1,7 @@
 from tests.support.streams import START, FakeHost
 from watchtrain.records.lifecycle import Deadline
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.rules.time_limit import RULES
-from watchtrain.rules.verdict import troubles
 
 
 def job(total_steps, limit_seconds=3600):
@@ -48,5 +48,5 @@ def test_death_at_the_limit_takes_the_warnings_place_and_death_before_it_does_no
         host = job(7200, 300)
         train(host, seconds)
         host.end("killed", signal="SIGTERM")
-        found = [trouble.finding for trouble in troubles(host.run)]
+        found = [group.finding for group in finding_groups(host.run)]
         assert ([finding.kind for finding in found], found[0].severity) == (kinds, severity)

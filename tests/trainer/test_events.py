@@ -23,7 +23,7 @@ def test_a_broken_probe_is_dropped_alone_and_named_in_the_verdict(lab):
     assert done.stdout == "1\n"
     assert "WATCHTRAIN_DEBUG=1" in done.stderr and "Traceback" not in done.stderr
     rank = lab.load().lead
-    assert (rank.step, rank.tally("samples")) == (5, 15)
+    assert (rank.step, rank.counter_total("samples")) == (5, 15)
     assert rank.facts(CheckFailed) == [CheckFailed(0, "the checks of the optimizer", "KeyError")]
     assert "optimizer" in lab.cli("report").stdout
 

@@ -4,7 +4,7 @@ import json
 from watchtrain.cli import output
 from watchtrain.cli.arguments import RUN_HELP, kinds, not_empty
 from watchtrain.report.verdict import report_json, report_lines
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.runs.sources import load
 
 _GROUPS = ("warning", "critical")
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     state = load(arguments.run)
-    found = troubles(state)
+    found = finding_groups(state)
     if arguments.json:
         print(json.dumps(report_json(state, found), indent=2))
     else:

@@ -15,7 +15,7 @@ from watchtrain.report.findings import finding_line
 from watchtrain.report.status import status_line
 from watchtrain.report.unchecked import unchecked
 from watchtrain.rules.crash import restart_expected
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
@@ -151,7 +151,7 @@ class _Tail:
                 yield f"waiting: {reason}"
 
     def _findings(self, run: Run) -> Iterator[str]:
-        for finding, _ in troubles(run):
+        for finding, _ in finding_groups(run):
             key = (finding.kind, finding.subject)
             standing = (finding.active, finding.severity)
             if self._told.get(key) != standing:

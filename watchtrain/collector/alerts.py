@@ -17,7 +17,7 @@ from watchtrain.records.launch import Launch
 from watchtrain.records.wire import Options
 from watchtrain.report.closing import closing_lines
 from watchtrain.report.findings import finding_json, finding_line
-from watchtrain.rules.verdict import Trouble, troubles
+from watchtrain.rules.grouping import FindingGroup, finding_groups
 
 # A kind that comes back is told again after this long, and after twice as long each further time.
 REPEAT_SECONDS = 600.0
@@ -112,7 +112,7 @@ class Alerts:
 
     def _look(self, run: Run, host: Host, *, final: bool) -> None:
         now = time.monotonic()
-        alarms = [one for one in troubles(run) if one.finding.active and one.finding.severity != "info"]
+        alarms = [one for one in finding_groups(run) if one.finding.active and one.finding.severity != "info"]
         findings = [finding for one in alarms for finding in (one.finding, *one.symptoms) if finding.active]
         for kind in self._states.keys() - {finding.kind for finding in findings}:
             self._states[kind].seen = None
@@ -147,7 +147,7 @@ class Alerts:
         state.times += 1
         return True
 
-    def _tell(self, run: Run, host: Host, trouble: Trouble) -> None:
+    def _tell(self, run: Run, host: Host, trouble: FindingGroup) -> None:
         finding = trouble.finding
         line = finding_line(finding)
         title = _title(run, host, finding.kind)

@@ -32,7 +32,7 @@ from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import AtPrompt, Muted, Notice, Opening, Signalled, State
 from watchtrain.records.registry import Record, encode
 from watchtrain.records.wire import Chunk, Options, Sync, Viewer
-from watchtrain.rules.crash import cause_of_death, restart_expected
+from watchtrain.rules.crash import crash_finding, restart_expected
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs import liveness
 from watchtrain.runs.follower import summarize
@@ -250,7 +250,7 @@ class Collector:
 
     def _keep_crash(self, state: State) -> None:
         """Readers work out why the latest attempt died. This is for when another has followed it."""
-        death = cause_of_death(self._rules.run)
+        death = crash_finding(self._rules.run)
         if death and death.kind == "crash" and (state == "failed" or restart_expected(self._rules.run)):
             self._store([death])
 

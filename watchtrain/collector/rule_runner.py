@@ -9,7 +9,7 @@ from watchtrain.model.run import Run
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Opening
 from watchtrain.records.wire import Chunk
-from watchtrain.rules.catalog import all_rules
+from watchtrain.rules.all_rules import all_rules
 from watchtrain.rules.engine import Engine
 
 KEPT_ROWS = 2048

@@ -84,7 +84,7 @@ class History:
         self.steps = Table(tables.STEP_COLUMNS, keep)  # a row with unknown times only carries values
         self.pace = Table(PACE_COLUMNS, keep)
         self.non_finite: dict[str, NonFinite] = {}
-        self.rewinds: list[tuple[float, int]] = []  # the time and number of each step that went backward
+        self.resumes: list[tuple[float, int]] = []  # the time and number of each step that went backward
         self._series: dict[str, _Series] = {}
         self._role_counts: Counter[str | None] = Counter()
 
@@ -112,9 +112,9 @@ class History:
 
     def lineage_parts(self, metric: str) -> list[slice]:
         """Where the lineage lies in the curve, for callers that can do without a copy. Never empty."""
-        if not self.rewinds:
+        if not self.resumes:
             return [slice(None)]
-        curve, (times, steps) = self.curve(metric), np.array(self.rewinds).T
+        curve, (times, steps) = self.curve(metric), np.array(self.resumes).T
         ceilings = np.append(np.minimum.accumulate(steps[::-1])[::-1], np.inf)
         passes = np.split(curve.steps, curve.times.searchsorted(times))
         kept = np.concatenate([numbers < ceiling for numbers, ceiling in zip(passes, ceilings, strict=True)])
@@ -163,12 +163,12 @@ class History:
                 for series in self._series.values():
                     series.detach()
         self.steps.extend(tables.STEP_COLUMNS, data)
-        self._note_rewinds(data[0, 0])
+        self._note_resumes(data[0, 0])
         timed = ~np.isnan(data[2])
         if timed.any():
             self._add_pace(data if timed.all() else data[:, timed])
 
-    def _note_rewinds(self, since: float) -> None:
+    def _note_resumes(self, since: float) -> None:
         first = max(int(self.steps.time.searchsorted(since)) - 2, 0)
         times, steps = self.steps.time[first:], self.steps["step"][first:]
         if (steps[1:] >= steps[:-1]).all():
@@ -176,7 +176,7 @@ class History:
         times, steps = times[steps > 0], steps[steps > 0]
         back = np.flatnonzero(steps[1:] < steps[:-1]) + 1
         found = zip(times[back].tolist(), map(int, steps[back]), strict=True)
-        self.rewinds = sorted({*self.rewinds, *found})[-1000:]
+        self.resumes = sorted({*self.resumes, *found})[-1000:]
 
     def _add_pace(self, data: Floats) -> None:
         seconds = np.floor(data[0])

@@ -40,12 +40,12 @@ class Rank(Store):
         self.host = host
         self.history = History(keep)
         self.profile = Profile(sites, keep)
-        self.lives: list[tuple[Trainer, Host]] = []  # one for each attempt, oldest first
+        self.attempts: list[tuple[Trainer, Host]] = []  # one for each attempt, oldest first
         self.clock_shift = 0.0  # keeps steps in order when a later attempt's clock is behind
 
     @property
     def trainer(self) -> Trainer | None:
-        return self.lives[-1][0] if self.lives else None
+        return self.attempts[-1][0] if self.attempts else None
 
     @property
     def started(self) -> float:
@@ -138,16 +138,16 @@ class Rank(Store):
                 return [stack._replace(age_seconds=stack.age_seconds + age) for stack in own]
         return []
 
-    def tally(self, label: str, start: float = -math.inf, end: float = math.inf) -> float | None:
-        """The sum of a tally, or None if the rank does not keep it."""
+    def counter_total(self, label: str, start: float = -math.inf, end: float = math.inf) -> float | None:
+        """What a counter gained in that time, or None if the rank does not keep it."""
         table = self.table(tables.COUNTERS, label)
         return table.between(start, end).total("amount") if len(table) else None
 
-    def begin_life(self, trainer: Trainer, host: Host) -> None:
+    def begin_attempt(self, trainer: Trainer, host: Host) -> None:
         if self.trainer and (self.trainer.pid, self.trainer.time) == (trainer.pid, trainer.time):
-            self.lives[-1] = trainer, host
+            self.attempts[-1] = trainer, host
         else:
-            self.lives.append((trainer, host))
+            self.attempts.append((trainer, host))
             self._facts.pop(Ending, None)
             self._facts.pop(AtPrompt, None)
             self.clock_shift = max((self.history.steps.last("time") or -math.inf) - trainer.time, 0.0)

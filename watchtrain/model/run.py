@@ -188,7 +188,7 @@ class Run:
                 host.add_fact(item)
             elif host.opening.attempt >= rank.host.opening.attempt:
                 if isinstance(item, Trainer):
-                    rank.begin_life(item, host)
+                    rank.begin_attempt(item, host)
                 rank.add_fact(item)
             if isinstance(item, Ending):
                 host.saw(item.time)

@@ -2,10 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from watchtrain.records.rows import Floats
+
+Indices = NDArray[np.intp]
+
+
+class Column(NamedTuple):
+    """A metric's values in a table with a row for each step. Empty cells take no room."""
+
+    rows: Indices  # rising
+    values: Floats
 
 
 def with_room(data: Floats, used: int, needed: int) -> Floats:

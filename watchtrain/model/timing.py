@@ -33,7 +33,7 @@ class Pace(NamedTuple):
 
 def wall_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -> float:
     """The time for which the rank ran; time in the queue between attempts does not count."""
-    spans = [(trainer.time, host.now) for trainer, host in rank.lives[:-1]] + [(rank.started, rank.now)]
+    spans = [(trainer.time, host.now) for trainer, host in rank.attempts[:-1]] + [(rank.started, rank.now)]
     return sum(max(min(last, end) - max(first, start), 0.0) for first, last in spans)
 
 
@@ -130,13 +130,13 @@ def shares(rank: Rank) -> dict[str, float | None]:
 
 def compute_parts(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:
     """Seconds of compute by part, for the parts that are known."""
-    parts = {name: rank.tally(f"{name}_seconds", start, end) for name in COMPUTE_PARTS}
+    parts = {name: rank.counter_total(f"{name}_seconds", start, end) for name in COMPUTE_PARTS}
     return {name: seconds for name, seconds in parts.items() if seconds is not None}
 
 
 def samples_per_second(rank: Rank, start: float = -math.inf, end: float = math.inf) -> float | None:
     """While training, for this rank alone."""
-    samples = rank.tally("samples", start, end)
+    samples = rank.counter_total("samples", start, end)
     steps = pace(rank, start, end)
     return samples / (steps.step_seconds * steps.steps) if samples and steps and steps.step_seconds else None
 
@@ -146,7 +146,7 @@ def wall_seconds_per_step(rank: Rank) -> float | None:
     steps = rank.history.steps
     if not rank.host.opening.timed or len(steps) < 2:
         return None
-    resumed = max([rank.started + rank.clock_shift, *(time for time, _ in rank.history.rewinds[-1:])])
+    resumed = max([rank.started + rank.clock_shift, *(time for time, _ in rank.history.resumes[-1:])])
     earliest = int(steps.time.searchsorted(resumed))
     earliest += bool(earliest < len(steps) and not steps["step"][earliest])
     window_start = int(steps.time.searchsorted(steps.time[-1] - _ETA_WINDOW_SECONDS))

@@ -7,7 +7,7 @@ from watchtrain.model.run import Run
 from watchtrain.report.findings import finding_line
 from watchtrain.report.layout import shortened
 from watchtrain.report.unchecked import in_brief, nothing_was_checked, unchecked
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 
 _MAX_FINDINGS = 3
 _MAX_LINE_LENGTH = 200
@@ -25,7 +25,7 @@ def closing_lines(run: Run, host: Host | None = None) -> list[str]:
     heading = f"{run.name} {state} at step {run.step:,}"
     if run.lead.host.opening.timed:
         heading += f" after {formatting.duration(timing.wall_seconds(run.lead))}"
-    alarms = [trouble.finding for trouble in troubles(run) if trouble.finding.severity != "info"]
+    alarms = [group.finding for group in finding_groups(run) if group.finding.severity != "info"]
     if not alarms:
         return [f"{heading}{_without_warning(run)}"]
     lines = [finding_line(finding._replace(advice="")) for finding in alarms[:_MAX_FINDINGS]]

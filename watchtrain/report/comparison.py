@@ -74,8 +74,8 @@ class _Side:
         times = steps.time[~np.isnan(steps["step_seconds"])]
         self.all_steps = len(times)
         self.start_up_seconds = (
-            float(times[0]) - rank.lives[0][0].time
-            if self.is_recorded and len(times) and rank.lives
+            float(times[0]) - rank.attempts[0][0].time
+            if self.is_recorded and len(times) and rank.attempts
             else None
         )
         start = float(times[0]) if len(times) > 1 and self.is_recorded else -math.inf

@@ -10,7 +10,7 @@ from watchtrain.model.run import Run
 from watchtrain.report import layout, status
 from watchtrain.report.comparison import Comparison, Pair
 from watchtrain.report.time_split import LABELS
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 
 # Two runs of one script differ by this much.
 _SAME_PACE_RATIO = 1.05
@@ -84,8 +84,8 @@ def _ratio(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio < 2 else f"{ratio:.1f}×" if ratio < 20 else f"{ratio:,.0f}×"
 
 
-def _troubles(run: Run) -> list[str]:
-    return [found.finding.kind for found in troubles(run) if found.finding.severity != "info"]
+def _alarm_kinds(run: Run) -> list[str]:
+    return [found.finding.kind for found in finding_groups(run) if found.finding.severity != "info"]
 
 
 def comparison_lines(runs: tuple[Run, Run], found: Comparison) -> Iterator[str]:
@@ -96,7 +96,7 @@ def comparison_lines(runs: tuple[Run, Run], found: Comparison) -> Iterator[str]:
             one.id,
             one.state,
             status.progress(one),
-            *_troubles(one),
+            *_alarm_kinds(one),
         ]
         yield f"{letter}: {' · '.join(parts)}"
         yield from (f"   note: {notice}" for notice in one.notices)
@@ -171,7 +171,7 @@ def comparison_json(runs: tuple[Run, Run], found: Comparison) -> dict[str, Any]:
                 "name": one.name,
                 "state": one.state,
                 "steps": one.step,
-                "findings": _troubles(one),
+                "findings": _alarm_kinds(one),
                 "notices": one.notices,
             }
             for letter, one in zip("ab", runs, strict=True)

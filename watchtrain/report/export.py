@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from watchtrain.common import formatting, metric_names
-from watchtrain.model.column import Column, Indices
 from watchtrain.model.rank import Rank
+from watchtrain.model.table import Column, Indices
 from watchtrain.records.rows import Floats
 from watchtrain.report.grid import grid
 

@@ -6,7 +6,7 @@ from typing import Any
 from watchtrain.common import formatting
 from watchtrain.records.findings import Finding
 from watchtrain.report.stacks import stack_json, stack_lines
-from watchtrain.rules.verdict import Trouble
+from watchtrain.rules.grouping import FindingGroup
 
 _MAX_STACK_LINES = 60
 
@@ -18,8 +18,8 @@ def finding_line(finding: Finding) -> str:
     return formatting.printable(f"{label} {finding.kind}{place}: {finding.message}{advice}")
 
 
-def trouble_lines(trouble: Trouble, *, several_ranks: bool) -> Iterator[str]:
-    finding, symptoms = trouble
+def group_lines(group: FindingGroup, *, several_ranks: bool) -> Iterator[str]:
+    finding, symptoms = group
     onset = "" if finding.step is None else f", from step {finding.step:,}"
     yield f"{finding.severity.upper()} {finding.kind}{onset}{'' if finding.active else ' (cleared)'}"
     yield f"  {finding.message}"
@@ -54,10 +54,10 @@ def finding_json(finding: Finding) -> dict[str, Any]:
     }
 
 
-def troubles_json(troubles: list[Trouble]) -> list[dict[str, Any]]:
+def groups_json(groups: list[FindingGroup]) -> list[dict[str, Any]]:
     """A symptom follows its cause, as information: the cause carries its severity."""
     listed = []
-    for finding, symptoms in troubles:
+    for finding, symptoms in groups:
         listed.append(finding_json(finding))
         listed += [
             finding_json(symptom) | {"severity": "info", "symptom_of": finding.kind} for symptom in symptoms

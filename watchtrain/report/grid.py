@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.model.column import Column, Indices
 from watchtrain.model.history import Curve
 from watchtrain.model.rank import Rank
+from watchtrain.model.table import Column, Indices
 from watchtrain.records import tables
 from watchtrain.records.rows import Floats
 
@@ -64,7 +64,7 @@ def _joined(own: Grid, rank: Rank, holders: dict[str, Rank]) -> Grid:
 
 def _places(holder: Rank, rank: Rank, times: Floats, steps: Floats) -> NDArray[np.complex128]:
     """Resumes so far and step number, as complex numbers since NumPy orders those as pairs."""
-    same_resumes = len(holder.history.rewinds) == len(rank.history.rewinds)
-    resumes = np.array([time for time, _ in (holder if same_resumes else rank).history.rewinds])
+    same_resumes = len(holder.history.resumes) == len(rank.history.resumes)
+    resumes = np.array([time for time, _ in (holder if same_resumes else rank).history.resumes])
     places: NDArray[np.complex128] = resumes.searchsorted(times, "right") + 1j * steps
     return places

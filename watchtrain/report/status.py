@@ -31,7 +31,7 @@ def heading(run: Run) -> Iterator[str]:
     opening = lead.host.opening
     ran = formatting.duration(timing.wall_seconds(lead)) if opening.timed else ""
     job = f"job {opening.job}" if opening.job else ""
-    started = f"started {layout.clock(lead.lives[0][0].time)}" if opening.timed and lead.lives else ""
+    started = f"started {layout.clock(lead.attempts[0][0].time)}" if opening.timed and lead.attempts else ""
     samples = timing.samples_per_second(lead)
     throughput = f"{formatting.number(samples)} samples/s" if samples else ""
     for parts in (

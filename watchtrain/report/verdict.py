@@ -10,13 +10,13 @@ from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Failure
 from watchtrain.report import status, time_split
-from watchtrain.report.findings import trouble_lines, troubles_json
+from watchtrain.report.findings import group_lines, groups_json
 from watchtrain.report.layout import json_number
 from watchtrain.report.unchecked import all_clear, unchecked, unchecked_json
-from watchtrain.rules.verdict import Trouble
+from watchtrain.rules.grouping import FindingGroup
 
 
-def report_lines(run: Run, found: list[Trouble]) -> Iterator[str]:
+def report_lines(run: Run, found: list[FindingGroup]) -> Iterator[str]:
     assert run.lead
     gaps = unchecked(run)
     yield from status.heading(run)
@@ -24,8 +24,8 @@ def report_lines(run: Run, found: list[Trouble]) -> Iterator[str]:
     yield ""
     if not found:
         yield from (all_clear(run, gaps), "")
-    for trouble in found:
-        yield from (*trouble_lines(trouble, several_ranks=len(run.ranks) > 1), "")
+    for group in found:
+        yield from (*group_lines(group, several_ranks=len(run.ranks) > 1), "")
     for rank in run.current_ranks:
         if failure := _fatal_exception(rank, found):
             yield from (*failure.traceback.splitlines(), "")
@@ -35,7 +35,7 @@ def report_lines(run: Run, found: list[Trouble]) -> Iterator[str]:
     yield from time_split.hot_line_tables(run.lead)
 
 
-def _fatal_exception(rank: Rank, found: list[Trouble]) -> Failure | None:
+def _fatal_exception(rank: Rank, found: list[FindingGroup]) -> Failure | None:
     """The one that the run died of, not those of ranks that only lost their connection."""
     failure = rank.ending.failure if rank.ending and rank.state == "failed" else None
     blamed = [stack for one in found if one.finding.kind == "crash" for stack in one.finding.stacks[:1]]
@@ -45,7 +45,7 @@ def _fatal_exception(rank: Rank, found: list[Trouble]) -> Failure | None:
     return failure if is_cause else None
 
 
-def report_json(run: Run, found: list[Trouble]) -> dict[str, Any]:
+def report_json(run: Run, found: list[FindingGroup]) -> dict[str, Any]:
     lead = run.lead
     assert lead
     pace = timing.pace(lead)
@@ -74,7 +74,7 @@ def report_json(run: Run, found: list[Trouble]) -> dict[str, Any]:
         },
         "time": timing.shares(lead),
         "compute_seconds": timing.compute_parts(lead),
-        "findings": troubles_json(found),
+        "findings": groups_json(found),
         "not_checked": unchecked_json(unchecked(run)),
         "lines": [
             {

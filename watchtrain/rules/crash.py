@@ -38,7 +38,7 @@ _SIGNAL_ADVICE = {
 }
 
 
-def cause_of_death(run: Run) -> Finding | None:
+def crash_finding(run: Run) -> Finding | None:
     dead = [rank for rank in run.current_ranks if rank.state in ("failed", "killed", "lost")]
     stopped = next((fact for host in run.hosts if (fact := host.fact(Stopped))), None)
     if stopped and stopped.kind != "crash" and any(rank.state != "running" for rank in run.current_ranks):

@@ -98,10 +98,10 @@ def _starvation(rank: Rank) -> _Starvation | None:
     usual = np.arange(len(rows)) != waits.argmax()
     latest = slice(-max(len(rows) // 3, _MIN_ROWS), None)
     share = min(waits[usual].sum() / seconds[usual].sum(), 1.25 * waits[latest].sum() / seconds[latest].sum())
-    gpu_seconds = rank.tally(GPU_TIMED, since) or 0.0
+    gpu_seconds = rank.counter_total(GPU_TIMED, since) or 0.0
     on_gpu = gpu_seconds >= _MIN_GPU_SECONDS
     if on_gpu:
-        share = min((rank.tally(GPU_WAIT, since) or 0.0) / gpu_seconds, 1.0)
+        share = min((rank.counter_total(GPU_WAIT, since) or 0.0) / gpu_seconds, 1.0)
     step_seconds = float(seconds[usual].sum() / steps[usual].sum())
     first_step = int(rows["step"][0] - steps[0] + 1)
     return _Starvation(

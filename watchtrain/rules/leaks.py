@@ -15,8 +15,7 @@ from watchtrain.records.observations import (
     VariableGrowth,
     VariableUse,
 )
-from watchtrain.rules.rule import Context, Rule
-from watchtrain.rules.sightings import first_sighting, rank_evidence
+from watchtrain.rules.rule import Context, Rule, first_observation, rank_evidence
 
 # A graph that outlives this many updates is in no later backward pass.
 _MIN_STEPS_KEPT = 5
@@ -144,7 +143,7 @@ def _epochs_outlived(leak: _Leak) -> int:
 
 
 def skipped_backward(context: Context) -> Iterator[Finding]:
-    for seen, evidence in first_sighting(context, SkippedBackward):
+    for seen, evidence in first_observation(context, SkippedBackward):
         line = context.run.ranks[seen.rank].fact(SkipLine)
         if line is None and not context.final:
             continue  # the collector is still reading the source
@@ -165,7 +164,7 @@ def skipped_backward(context: Context) -> Iterator[Finding]:
 
 
 def validation_with_grad(context: Context) -> Iterator[Finding]:
-    for seen, evidence in first_sighting(context, ValidationWithGrad):
+    for seen, evidence in first_observation(context, ValidationWithGrad):
         yield Finding(
             "validation-with-grad",
             "warning",

@@ -8,8 +8,7 @@ from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.observations import Objectives, OptimizerUse, ShapeCosts, ValidationInTrainMode
 from watchtrain.records.stacks import Frame
-from watchtrain.rules.rule import Context, Rule
-from watchtrain.rules.sightings import first_sighting, rank_evidence
+from watchtrain.rules.rule import Context, Rule, first_observation, rank_evidence
 
 # An optimizer may rest for a few steps, as while another network warms up.
 _MIN_IDLE_STEPS = 20
@@ -110,7 +109,7 @@ def _why_idle(rank: Rank, use: OptimizerUse, *, final: bool) -> tuple[str, Frame
 
 
 def validation_in_train_mode(context: Context) -> Iterator[Finding]:
-    for seen, evidence in first_sighting(context, ValidationInTrainMode):
+    for seen, evidence in first_observation(context, ValidationInTrainMode):
         if context.run.ranks[seen.rank].fact(Objectives):
             continue  # GANs are often sampled in train mode
         effects = []

@@ -140,13 +140,14 @@ def _parts(rank: Rank, since: float) -> list[tuple[float, float]]:
 
 
 def _collections(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:
-    shares = [
-        (rank.tally("gc_seconds", start, end) or 0.0) / (end - start) for start, end in _parts(rank, since)
-    ]
+    def share(start: float, end: float) -> float:
+        return (rank.counter_total("gc_seconds", start, end) or 0.0) / (end - start)
+
+    shares = [share(start, end) for start, end in _parts(rank, since)]
     if min(shares, default=0.0) > limit / 2:
         # The timer has decided; the text only tells which line to show.
         where = _hottest_own_line(rank, since, lambda site: "gc.collect" in site.frame.text)
-        yield _Pause(_GARBAGE, (rank.tally("gc_seconds", since) or 0.0) / (rank.now - since), where)
+        yield _Pause(_GARBAGE, share(since, rank.now), where)
 
 
 def _calls(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:

@@ -1,14 +1,17 @@
 """What a rule is given, and how it is scheduled."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
+from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records.findings import Finding
 from watchtrain.rules.thresholds import Thresholds
+
+_Fact = TypeVar("_Fact")
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,18 @@ class Rule:
     clear_after_seconds: float = 5.0
     every_seconds: float = 2.0
     heals: bool = False  # once it has cleared, the run is none the worse, so it is at most a warning
+
+
+def first_observation(context: Context, kind: type[_Fact]) -> Iterator[tuple[_Fact, tuple[str, ...]]]:
+    """The lowest rank's active fact of this type, if there is one, and evidence that names the ranks.
+
+    Ranks that run the same code observe the same, and that should give one finding.
+    """
+    facts = {rank.number: rank.fact(kind) for rank in context.ranks}
+    seen = {number: fact for number, fact in facts.items() if fact and getattr(fact, "active", True)}
+    if seen:
+        yield seen[min(seen)], rank_evidence(context, seen)
+
+
+def rank_evidence(context: Context, numbers: Collection[int]) -> tuple[str, ...]:
+    return (f"Seen on {formatting.ranks(numbers)}.",) if len(context.run.ranks) > 1 else ()

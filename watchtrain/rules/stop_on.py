@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from watchtrain.common import formatting
 from watchtrain.model.run import Run
 from watchtrain.records.findings import KINDS, Finding, kind_of
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.rules.stall_timeout import is_past_last_step, is_paused, is_suspended
 from watchtrain.rules.thresholds import Thresholds
-from watchtrain.rules.verdict import troubles
 
 # Looks come each second. After a longer gap the collector was suspended, most likely with its job.
 _MAX_LOOK_GAP_SECONDS = 5.0
@@ -97,8 +97,8 @@ class Countdowns:
 def _grounds(run: Run, kinds: Collection[str]) -> list[Finding]:
     """For each kind, the first finding that counts towards a stop."""
     found: dict[str, Finding] = {}
-    for trouble in troubles(run):
-        for finding in (trouble.finding, *trouble.symptoms):
+    for group in finding_groups(run):
+        for finding in (group.finding, *group.symptoms):
             # A stall with a subject has an innocent explanation; any other is critical in time.
             is_serious = not finding.subject if finding.kind == "stall" else finding.severity == "critical"
             if finding.active and is_serious and finding.kind in kinds and kind_of(finding.kind).may_stop:

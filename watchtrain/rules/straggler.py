@@ -114,7 +114,7 @@ def _sampled_up_to(likelihood: int) -> _Measure:
 
 
 def _outside_backward(window: _Window) -> float | None:
-    backward = window.rank.tally("backward_seconds", window.start, window.end)
+    backward = window.rank.counter_total("backward_seconds", window.start, window.end)
     return None if backward is None else max(window.stepping_share - backward / window.seconds, 0.0)
 
 
@@ -218,11 +218,12 @@ def _culprit(window: _Window, usual: _Window, loss: float) -> tuple[str, Site | 
     def excess(measure: _Measure) -> float:
         return (measure(window) or 0.0) - (measure(usual) or 0.0)
 
-    def tally(name: str) -> _Measure:
-        return lambda one: (one.rank.tally(f"{name}_seconds", one.start, one.end) or 0.0) / one.seconds
+    def share_of(part: str) -> _Measure:
+        counter = f"{part}_seconds"
+        return lambda one: (one.rank.counter_total(counter, one.start, one.end) or 0.0) / one.seconds
 
     phases = {"data loading": excess(_data_wait)} | {
-        said: excess(tally(name)) for name, said in _PHASE_WORDS.items()
+        said: excess(share_of(name)) for name, said in _PHASE_WORDS.items()
     }
     phase = max(phases, key=phases.__getitem__)
     phase = phase if phases[phase] > loss / 2 else "compute"

@@ -9,7 +9,7 @@ from watchtrain.model import timing
 from watchtrain.model.run import Run
 from watchtrain.records.framing import FormatError
 from watchtrain.records.wire import Chunk, Presence
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.runs.feed import Feed, RunError
 from watchtrain.runs.summary import Summary
 
@@ -62,7 +62,7 @@ def summarize(run: Run) -> Summary:
     """The run must have a rank."""
     assert run.opening and run.lead
     losses = [run.curve(name).values for name in metric_names.training_losses(run.metrics)[:1]]
-    worst = next((trouble.finding for trouble in troubles(run) if trouble.finding.active), None)
+    worst = next((trouble.finding for trouble in finding_groups(run) if trouble.finding.active), None)
     return Summary(
         id=run.id,
         name=run.name,

@@ -7,7 +7,7 @@ from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records.findings import SEVERITIES, Finding
 from watchtrain.report.unchecked import Unchecked, unchecked
-from watchtrain.rules.verdict import Trouble, troubles
+from watchtrain.rules.grouping import FindingGroup, finding_groups
 from watchtrain.tui.source import Source
 from watchtrain.tui.timeline import Axis, Marks, Timeline
 
@@ -56,8 +56,8 @@ class ShownRun:
         return unchecked(self.run)
 
     @cached_property
-    def troubles(self) -> list[Trouble]:
-        return troubles(self.run)
+    def troubles(self) -> list[FindingGroup]:
+        return finding_groups(self.run)
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -29,7 +29,7 @@ class Timeline:
         self._lead = lead
         self._steps = lead.history.steps
         self.timed = lead.host.opening.timed
-        began = lead.lives[0][0].time if lead.lives else lead.started
+        began = lead.attempts[0][0].time if lead.attempts else lead.started
         self.origin = min([began, *self._steps.time[:1].tolist()])
 
     def extent(self, axis: Axis) -> tuple[float, float]:
@@ -40,7 +40,7 @@ class Timeline:
             return 0.0, 0.0
         # A resumed run may log a value at step 0 before it says where it is.
         first = float(numbers[0] or numbers[min(1, len(numbers) - 1)])
-        first = min([first, *(step for _, step in self._lead.history.rewinds)])
+        first = min([first, *(step for _, step in self._lead.history.resumes)])
         last = float(numbers[-1] or numbers[max(len(numbers) - 2, 0)])
         return 0.0 if first <= last / 10 or first <= 1 else first, last
 
@@ -50,7 +50,7 @@ class Timeline:
             return self.origin + (x if axis == "time" else 0.0)
         times, numbers = self._steps.time, self._steps["step"]
         first, stop = 0, len(times)
-        for time, step in reversed(self._lead.history.rewinds):
+        for time, step in reversed(self._lead.history.resumes):
             if step <= x:
                 first = int(times.searchsorted(time))
                 break
@@ -81,9 +81,9 @@ class Timeline:
         """The most important last."""
         lead = self._lead
         epochs, saves = lead.table(tables.EPOCHS), lead.table(tables.PHASES, tables.CHECKPOINT)
-        resumes = [time for time, _ in lead.history.rewinds]
+        resumes = [time for time, _ in lead.history.resumes]
         if not resumes:
-            starts = self._steps.time.searchsorted([trainer.time for trainer, _ in lead.lives[1:]])
+            starts = self._steps.time.searchsorted([trainer.time for trainer, _ in lead.attempts[1:]])
             resumes = self._steps.time[starts[starts < len(self._steps)]].tolist()
         return [
             Marks("epoch", "·", Ink.MUTED, self.places(axis, epochs.time), routine=True),

@@ -67,7 +67,7 @@ def test_validation_numbered_by_epoch_goes_to_the_step_that_training_had_reached
     for epoch in range(3):
         points += [("loss", 10 * epoch + step, 1) for step in range(1, 11)] + [("val_loss", epoch, epoch)]
     run = opened(events(points), NAME)
-    assert (pairs(run, "val_loss"), run.lead.history.rewinds) == ([(10, 0), (20, 1), (30, 2)], [])
+    assert (pairs(run, "val_loss"), run.lead.history.resumes) == ([(10, 0), (20, 1), (30, 2)], [])
 
 
 def test_keras_numbers_one_metric_by_batch_among_its_epochs(opened):
@@ -78,7 +78,7 @@ def test_keras_numbers_one_metric_by_batch_among_its_epochs(opened):
 def test_values_written_late_keep_their_steps(opened):
     points = [("loss", step, 1) for step in range(10, 100, 10)] + [("val_loss", 0, 3), ("val_loss", 25, 2)]
     run = opened(events(points), NAME)
-    assert (pairs(run, "val_loss"), run.step, run.lead.history.rewinds) == ([(0, 3), (25, 2)], 90, [])
+    assert (pairs(run, "val_loss"), run.step, run.lead.history.resumes) == ([(0, 3), (25, 2)], 90, [])
     assert timing.pace(run.lead).step_seconds == pytest.approx(0.1)
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.runs.importers.samples import events, pairs
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.runs.feed import RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.importers import activity
@@ -78,7 +78,7 @@ def test_a_silent_log_has_ended_until_it_grows_again(tmp_path):
         file.write("3,nan\n")
     follower.refresh()
     assert (follower.run.state, follower.run.step, follower.run.notices) == ("running", 3, [])
-    assert [(found.finding.kind, found.finding.active) for found in troubles(follower.run)] == [
+    assert [(found.finding.kind, found.finding.active) for found in finding_groups(follower.run)] == [
         ("non-finite", True)
     ]
 

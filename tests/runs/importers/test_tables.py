@@ -7,7 +7,7 @@ import pytest
 
 from tests.runs.importers.samples import pairs
 from watchtrain.model import timing
-from watchtrain.rules.verdict import troubles
+from watchtrain.rules.grouping import finding_groups
 from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.entries import Remarks, Unreadable
 from watchtrain.runs.importers.json_logs import DocumentParser
@@ -51,7 +51,7 @@ def test_a_log_reads_the_same_however_it_was_saved(opened, form):
     assert pairs(run, "loss") == [(500, 2.5), (1000, 1.125), (1500, 0.75)]
     assert pairs(run, "val_loss") == [(1000, 1.5)]
     assert (sorted(run.metrics), len(run.lead.history.steps)) == (["loss", "val_loss"], 3)
-    assert (run.state, run.opening.timed, troubles(run)) == ("ended", False, [])
+    assert (run.state, run.opening.timed, finding_groups(run)) == ("ended", False, [])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_what_is_skipped_is_named(opened):
 def test_nan_is_kept_and_found(opened, content):
     run = opened(content)
     assert math.isnan(run.curve("loss").values[1])
-    assert [(found.finding.kind, found.finding.step) for found in troubles(run)] == [("non-finite", 2)]
+    assert [(found.finding.kind, found.finding.step) for found in finding_groups(run)] == [("non-finite", 2)]
 
 
 def test_a_restart_keeps_both_passes_and_the_lineage_only_the_last(opened):
@@ -123,7 +123,7 @@ def test_a_clock_gives_times_and_the_time_of_a_step(opened, times):
 
 def test_a_counter_of_batches_is_no_series_of_restarts(opened):
     run = opened("iter,loss\n" + "0,2\n1,1\n2,1\n" * 20)
-    assert (run.step, run.lead.history.rewinds) == (60, [])
+    assert (run.step, run.lead.history.resumes) == (60, [])
     assert "Steps count the values of loss" in run.notices[0]
 
 
@@ -138,7 +138,7 @@ def test_detectron2_times_show_an_input_bound_run(opened):
         for n in range(30)
     ]
     run = opened("\n".join(map(json.dumps, rows)), "metrics.json")
-    assert [found.finding.kind for found in troubles(run)] == ["input-bound"]
+    assert [found.finding.kind for found in finding_groups(run)] == ["input-bound"]
     assert timing.shares(run.lead)["data_wait"] == pytest.approx(0.6)
 
 

@@ -75,7 +75,7 @@ def train(cuda, devices, waits, gpu_seconds, *, syncs=False, steps=1500, between
 def test_the_wait_is_what_the_card_really_waited(cuda, devices, recorded, waits, syncs, share):
     train(cuda, devices, waits, 0.02, syncs=syncs)
     rank = recorded()
-    assert rank.tally(GPU_WAIT) / rank.tally(GPU_TIMED) == pytest.approx(share, abs=0.03)
+    assert rank.counter_total(GPU_WAIT) / rank.counter_total(GPU_TIMED) == pytest.approx(share, abs=0.03)
 
 
 def test_another_phase_is_no_part_of_a_span(cuda, devices, recorded):
@@ -87,7 +87,7 @@ def test_another_phase_is_no_part_of_a_span(cuda, devices, recorded):
 
     train(cuda, devices, [0.02], 0.02, syncs=True, steps=300, between=validate)
     rank = recorded()
-    assert rank.tally(GPU_WAIT) / rank.tally(GPU_TIMED) == pytest.approx(0.5, abs=0.01)
+    assert rank.counter_total(GPU_WAIT) / rank.counter_total(GPU_TIMED) == pytest.approx(0.5, abs=0.01)
 
 
 def test_few_short_steps_are_timed_and_events_are_reused(cuda, devices):

@@ -77,19 +77,19 @@ def test_epochs_validation_and_checkpoints_are_found(ranks):
     assert rank.table(tables.PHASES, tables.CHECKPOINT)["step"].tolist() == [6, 12, 18]
     assert phase_seconds(rank)[tables.VALIDATION] >= 0.3
     assert (rank.history.steps["wait_seconds"] > 0).all()
-    assert rank.tally("samples") == 3 * 44
-    assert all(rank.tally(f"{part}_seconds") > 0 for part in ("forward", "backward", "optimizer"))
+    assert rank.counter_total("samples") == 3 * 44
+    assert all(rank.counter_total(f"{part}_seconds") > 0 for part in ("forward", "backward", "optimizer"))
 
 
 def test_quick_steps_lose_nothing(ranks):
     rank = ranks["many_quick_steps"]
-    assert rank.tally("samples") == 1604
+    assert rank.counter_total("samples") == 1604
     assert rank.table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [50, 100, 150, 200]
 
 
 def test_neither_a_peek_nor_an_attack_makes_validation_data_training_data(ranks):
     rank = ranks["peeks_and_attacks"]
-    assert (rank.tally("samples"), rank.fact(Loader, "training").batch_size) == (48, 8)
+    assert (rank.counter_total("samples"), rank.fact(Loader, "training").batch_size) == (48, 8)
     assert rank.table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [3, 6]
 
 
@@ -122,7 +122,7 @@ def test_training_is_not_taken_for_validation(ranks):
 def test_the_script_and_the_hooks_count_nothing_twice(ranks):
     rank = ranks["script_steps_too"]
     assert len(rank.table(tables.EPOCHS)) == len(rank.table(tables.PHASES, tables.VALIDATION)) == 1
-    assert rank.tally("samples") == 40
+    assert rank.counter_total("samples") == 40
 
 
 def test_two_objectives_are_noted(ranks):

@@ -17,7 +17,7 @@ from watchtrain.records.findings import Finding
 from watchtrain.records.hardware import CudaDevice
 from watchtrain.records.rows import Floats
 from watchtrain.rules.hardware.gpus import GpuState, gpus_in_use
-from watchtrain.rules.hardware.outlook import OUTSIZED_ADVICE, Memory, Outlook, outsized_batch
+from watchtrain.rules.hardware.memory_forecast import OUTSIZED_ADVICE, Forecaster, Memory, outsized_batch
 from watchtrain.rules.rule import Context
 
 _KIND = "gpu-oom-risk"
@@ -52,11 +52,11 @@ class _Balance(NamedTuple):
 
 def check(context: Context) -> Iterator[Finding]:
     gpus = [] if context.final else gpus_in_use(context)
-    outlook = Outlook(context, _KIND) if gpus else None
+    forecaster = Forecaster(context, _KIND) if gpus else None
     for gpu in gpus:
-        if outlook and (balance := _balance(gpu, outlook.warm)):
-            found = _filling(context, outlook, balance) or _taken(context, outlook, balance)
-            if found := found or _pressed(context, outlook, balance):
+        if forecaster and (balance := _balance(gpu, forecaster.warm)):
+            found = _filling(context, forecaster, balance) or _taken(context, forecaster, balance)
+            if found := found or _pressed(context, forecaster, balance):
                 several = len(context.run.ranks) > 1 and len(gpu.ranks) == 1
                 yield found._replace(rank=gpu.ranks[0].number if several else None)
 
@@ -94,21 +94,21 @@ def _needed_bytes(allocator: Table, warm: float) -> float:
     return min(peak, _recent_top(allocator) + float(within_step))
 
 
-def _filling(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
+def _filling(context: Context, forecaster: Forecaster, balance: _Balance) -> Finding | None:
     gpu = balance.gpu
     allocator = balance.allocator
     name = f"{gpu.name}'s memory"
     if (allocated := allocator.last("allocated_bytes")) is not None:
         # Readings fall between steps, below the peak within one.
         full = max(allocated, _recent_top(allocator)) + balance.free_bytes
-        if growth := outlook.growth(gpu.uuid, allocator.time, allocator["allocated_bytes"], full):
-            return outlook.forecast(
+        if growth := forecaster.growth(gpu.uuid, allocator.time, allocator["allocated_bytes"], full):
+            return forecaster.forecast(
                 Memory(gpu.uuid, name, balance.room_bytes, "tensors pile up"), growth, _KEPT_ADVICE
             )
     limit = gpu.readings.last("memory_limit_bytes")
     if limit is None:
         return None
-    growth = outlook.growth(gpu.uuid, gpu.readings.time, balance.outside, limit - balance.needed_bytes)
+    growth = forecaster.growth(gpu.uuid, gpu.readings.time, balance.outside, limit - balance.needed_bytes)
     if growth is None:
         return None
     grower = "it grows"
@@ -120,17 +120,17 @@ def _filling(context: Context, outlook: Outlook, balance: _Balance) -> Finding |
     elif len(allocator):
         grower = "outside torch's allocator, it grows"
         advice = "See in nvidia-smi whether it is another process, or another library in this one."
-    return outlook.forecast(Memory(gpu.uuid, name, limit, grower), growth, advice)
+    return forecaster.forecast(Memory(gpu.uuid, name, limit, grower), growth, advice)
 
 
 def _recent_top(allocator: Table) -> float:
     return float(allocator["allocated_bytes"][-3:].max())
 
 
-def _taken(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
+def _taken(context: Context, forecaster: Forecaster, balance: _Balance) -> Finding | None:
     """Another process came, and there is no room for as much again."""
     gpu = balance.gpu
-    first = gpu.readings.time.searchsorted(max(context.now - _NEWCOMER_SECONDS, outlook.warm))
+    first = gpu.readings.time.searchsorted(max(context.now - _NEWCOMER_SECONDS, forecaster.warm))
     others = gpu.readings["others_memory_bytes"][first:]
     limit = gpu.readings.last("memory_limit_bytes")
     if limit is None or len(others) < 2 * _SETTLING_ROWS:
@@ -146,13 +146,13 @@ def _taken(context: Context, outlook: Outlook, balance: _Balance) -> Finding | N
     return Finding(_KIND, "warning", message + formatting.size(taken), _SHARED_ADVICE, subject=gpu.uuid)
 
 
-def _pressed(context: Context, outlook: Outlook, balance: _Balance) -> Finding | None:
+def _pressed(context: Context, forecaster: Forecaster, balance: _Balance) -> Finding | None:
     """Thin headroom, or an allocator that already fails. A full GPU alone says nothing: libraries cache."""
     gpu = balance.gpu
     allocator = balance.allocator
-    if not len(allocator) or context.now < outlook.warm + _SETTLING_ROWS:
+    if not len(allocator) or context.now < forecaster.warm + _SETTLING_ROWS:
         return None
-    recent = allocator.between(max(context.now - _PEAK_SECONDS, outlook.settled + 1))
+    recent = allocator.between(max(context.now - _PEAK_SECONDS, forecaster.settled + 1))
     retries, ooms = (recent[name][-1] - recent[name][0] if len(recent) else 0 for name in ("retries", "ooms"))
     peak = f"{formatting.size(balance.needed_bytes)} of {formatting.size(balance.room_bytes)}"
     advice = _SMALLER_ADVICE
@@ -164,7 +164,7 @@ def _pressed(context: Context, outlook: Outlook, balance: _Balance) -> Finding |
         message = f"{gpu.name}'s allocator had to empty its cache {retries:,.0f} times in the last minute"
         evidence.append("Each time an allocation failed at first, and training waited for the GPU.")
         advice = f"{_FRAGMENTS_ADVICE} Failing that, use a smaller batch."
-    elif outlook.is_thin(gpu.uuid, balance.free_bytes, balance.room_bytes):
+    elif forecaster.is_thin(gpu.uuid, balance.free_bytes, balance.room_bytes):
         message = f"{gpu.name} has only {formatting.size(balance.free_bytes)} to spare at the run's peak"
     else:
         return None

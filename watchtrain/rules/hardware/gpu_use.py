@@ -78,8 +78,8 @@ def _cause(rank: Rank, since: float, use: float) -> tuple[str, str, Frame | None
     """What it is, what to try, and the line."""
     pace = timing.pace(rank, since)
     step_seconds = pace.step_seconds if pace else 0.0
-    if timed := rank.tally(GPU_TIMED, since):
-        waiting = (rank.tally(GPU_WAIT, since) or 0.0) / timed
+    if timed := rank.counter_total(GPU_TIMED, since):
+        waiting = (rank.counter_total(GPU_WAIT, since) or 0.0) / timed
     else:
         waiting = (pace.wait_seconds or 0.0) / step_seconds if pace and step_seconds else 0.0
     if waiting >= _WAIT_SHARE_OF_IDLE * (1 - use):

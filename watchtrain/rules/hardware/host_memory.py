@@ -10,7 +10,7 @@ from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.observations import Loader
 from watchtrain.rules.hardware.growth import Growth
-from watchtrain.rules.hardware.outlook import OUTSIZED_ADVICE, Memory, Outlook, outsized_batch
+from watchtrain.rules.hardware.memory_forecast import OUTSIZED_ADVICE, Forecaster, Memory, outsized_batch
 from watchtrain.rules.rule import Context
 
 _KIND = "host-oom-risk"
@@ -36,10 +36,8 @@ def check(context: Context) -> Iterator[Finding]:
     table = context.host.table(tables.HOST)
     if context.final or not len(table):
         return
-    outlook = Outlook(context, _KIND)
-    found = [
-        finding for finding in (_memory(context, outlook, table), _shm(context, outlook, table)) if finding
-    ]
+    forecaster = Forecaster(context, _KIND)
+    found = list(filter(None, (_memory(context, forecaster, table), _shm(context, forecaster, table))))
     # What lies in /dev/shm is part of the job's memory: one growth is one finding.
     full_times = [finding.forecast.full_time for finding in found if finding.forecast]
     if len(full_times) > 1:
@@ -47,7 +45,7 @@ def check(context: Context) -> Iterator[Finding]:
     yield from found
 
 
-def _memory(context: Context, outlook: Outlook, table: Table) -> Finding | None:
+def _memory(context: Context, forecaster: Forecaster, table: Table) -> Finding | None:
     used = table.last("memory_bytes")
     limit = table.last("memory_limit_bytes")
     if used is None or limit is None:
@@ -57,13 +55,13 @@ def _memory(context: Context, outlook: Outlook, table: Table) -> Finding | None:
     if not len(free):
         return None
     reach = used + float(free[-1])  # the limit, less what others hold of it
-    if growth := outlook.growth("", table.time, table["memory_bytes"], reach):
+    if growth := forecaster.growth("", table.time, table["memory_bytes"], reach):
         grower, advice, shares = _grower(context, growth)
-        return outlook.forecast(Memory("", "Host memory", reach, grower), growth, advice, shares)
+        return forecaster.forecast(Memory("", "Host memory", reach, grower), growth, advice, shares)
     least = float(np.nanmin(free))
     peak = float(recent["memory_bytes"][np.nanargmin(free)])
     # On a large machine a few percent is ample for a small job.
-    if least >= peak or not outlook.is_thin("", least, limit):
+    if least >= peak or not forecaster.is_thin("", least, limit):
         return None
     message = f"Host memory has only {formatting.size(least)} of {formatting.size(limit)} free at the peak"
     advice = "Ask for more memory, or hold less: fewer workers, a lower prefetch_factor, a smaller cache."
@@ -108,16 +106,16 @@ def _rise(usage: Table, column: str) -> float:
     return max(float(np.nan_to_num(values[-edge:].min() - values[:edge].min())), 0.0) if len(values) else 0.0
 
 
-def _shm(context: Context, outlook: Outlook, table: Table) -> Finding | None:
+def _shm(context: Context, forecaster: Forecaster, table: Table) -> Finding | None:
     limit = table.last("shm_limit_bytes")
     if not limit or not any(rank.table(tables.PROCESSES).last("workers") for rank in context.ranks):
         return None
-    if growth := outlook.growth(_SHM, table.time, table["shm_bytes"], limit):
-        return outlook.forecast(Memory(_SHM, "/dev/shm", limit), growth, _KEPT_BATCH_ADVICE)
+    if growth := forecaster.growth(_SHM, table.time, table["shm_bytes"], limit):
+        return forecaster.forecast(Memory(_SHM, "/dev/shm", limit), growth, _KEPT_BATCH_ADVICE)
     peak = float(np.fmax.reduce(table.between(context.now - _PEAK_SECONDS)["shm_bytes"], initial=0.0))
     # Where a large /dev/shm holds a dataset on purpose, the batches are small beside what is left.
     factor = _SHM_HEADROOM_FACTOR if limit <= 2**32 else 1.0
-    if not outlook.is_thin(_SHM, limit - peak, limit, factor):
+    if not forecaster.is_thin(_SHM, limit - peak, limit, factor):
         return None
     loaders = [loader for rank in context.ranks for loader in rank.facts(Loader) if loader.num_workers]
     return Finding(

@@ -106,7 +106,7 @@ def _case(context: Context, rank: Rank, name: str, seen: NonFinite) -> _Case | N
 
 
 def _was_resumed(rank: Rank, seen: NonFinite) -> bool:
-    return any(time > seen.first_time for time, _ in rank.history.rewinds[-1:])
+    return any(time > seen.first_time for time, _ in rank.history.resumes[-1:])
 
 
 def _finding(context: Context, case: _Case, ranks: list[int]) -> Finding:

@@ -1,1 +1,1 @@
-"""Other tools' logs, turned into ordinary streams: files, entries, a timeline, then records."""
+"""Other tools' logs, turned into ordinary streams: from files to entries, to timed steps, to records."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from watchtrain.model.column import Column, Indices
+from watchtrain.model.table import Column, Indices
 from watchtrain.records.rows import Floats
 from watchtrain.runs.importers.entries import Unreadable
 

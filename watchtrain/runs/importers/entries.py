@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from watchtrain.model.column import Column
+from watchtrain.model.table import Column
 from watchtrain.records import tables
 from watchtrain.records.rows import Floats
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from watchtrain.model.column import Column, Indices
+from watchtrain.model.table import Column, Indices
 from watchtrain.records.rows import Floats
 from watchtrain.runs.importers.entries import NO_ENTRIES, Entries, Remarks, check_names
 from watchtrain.runs.importers.event_messages import Places, checksum, checksums, locate, varint

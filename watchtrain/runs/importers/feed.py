@@ -14,7 +14,7 @@ from watchtrain.records.findings import KINDS
 from watchtrain.records.lifecycle import Ending, Notice, Opening, Plan, Trainer
 from watchtrain.records.registry import Record
 from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
-from watchtrain.rules.catalog import all_rules
+from watchtrain.rules.all_rules import all_rules
 from watchtrain.rules.engine import Engine
 from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.activity import Activity
@@ -23,7 +23,7 @@ from watchtrain.runs.importers.entries import Entries
 from watchtrain.runs.importers.growing import TENSORBOARD
 from watchtrain.runs.importers.log import Log
 from watchtrain.runs.importers.search import run_name
-from watchtrain.runs.importers.timeline import Timeline
+from watchtrain.runs.importers.step_times import StepTimes
 from watchtrain.runs.summary import StreamName
 
 _ROWS_KEPT_FOR_RULES = 2**15
@@ -38,7 +38,7 @@ class LogFeed:
     def __init__(self, path: str) -> None:
         self.error: str | None = None
         self._log = Log(path)
-        self._timeline, self._activity = Timeline(), Activity()
+        self._step_times, self._activity = StepTimes(), Activity()
         self._run = Run(_ROWS_KEPT_FOR_RULES)
         # Entries come in bursts and the log's clock stands still between them, so delays would never pass.
         self._engine = Engine(
@@ -76,7 +76,7 @@ class LogFeed:
                 yield from self._write(self._engine.judge(self._run, host, host.now, final=not live))
             if not live:
                 self._is_open = False
-                ending = Ending(0, self._timeline.now, "finished" if self._is_known_finished else "ended")
+                ending = Ending(0, self._step_times.now, "finished" if self._is_known_finished else "ended")
                 yield from self._write([ending])
         yield Presence(self._stream, "alive" if self._is_open else "gone", self._activity.age_seconds)
 
@@ -98,11 +98,11 @@ class LogFeed:
         return self._says_finished or any(file.remarks.finished for file in self._log.files)
 
     def _transcribe(self, entries: Entries) -> Iterator[Chunk]:
-        before = self._timeline.now
-        blocks = self._timeline.rows(entries, self._log.files[0].remarks.by_epoch)
+        before = self._step_times.now
+        blocks = self._step_times.rows(entries, self._log.files[0].remarks.by_epoch)
         self._says_finished, self._unjudged = _says_finished(entries), True
         if not self._is_open:
-            yield from self._begin(self._timeline.start if math.isnan(before) else before)
+            yield from self._begin(self._step_times.start if math.isnan(before) else before)
         yield from self._write(blocks)
 
     def _begin(self, start: float) -> Iterator[Chunk]:
@@ -114,20 +114,20 @@ class LogFeed:
             start,
             attempt=self._attempt,
             origin=next(file.kind for file in self._log.files if file.kind),
-            timed=self._timeline.timed,
+            timed=self._step_times.timed,
         )
         yield from self._chunks(self._encoder.begin())
         yield from self._write([opening, Trainer(0, 1, 0, start), *self._engine.firing.values()])
 
     def _is_live(self) -> bool:
-        files, timeline = self._log.files, self._timeline
+        files, step_times = self._log.files, self._step_times
         if not files:
             return False
         newest = max(files, key=lambda file: file.modified)
-        self._activity.note(newest.path, newest.modified, timeline.now if timeline.timed else None)
+        self._activity.note(newest.path, newest.modified, step_times.now if step_times.timed else None)
         if self._says_finished or newest.remarks.finished:
             return False
-        return self._activity.is_live([file.path for file in files], timeline.longest_gap_seconds)
+        return self._activity.is_live([file.path for file in files], step_times.longest_gap_seconds)
 
     def _why_empty(self) -> str:
         home, files = self._log.home, self._log.files
@@ -144,7 +144,7 @@ class LogFeed:
     def _facts(self, live: bool) -> Iterator[Record]:
         remarks = [file.remarks for file in self._log.files]
         yield Plan(0, run_name(self._log.home), remarks[0].total_steps)
-        yield Notice("numbering", self._timeline.numbering.note)
+        yield Notice("numbering", self._step_times.numbering.note)
         yield Notice(
             "cut", "The log's half-written end was left out" if remarks[0].cut_short and not live else ""
         )

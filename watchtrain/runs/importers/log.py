@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from watchtrain.model.column import Column
+from watchtrain.model.table import Column
 from watchtrain.runs.feed import RunError
 from watchtrain.runs.importers.entries import Entries, Unreadable, check_names, joined, merged
 from watchtrain.runs.importers.growing import TENSORBOARD, GrowingLog

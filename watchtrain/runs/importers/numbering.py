@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from watchtrain.common import metric_names
-from watchtrain.model.column import Indices
+from watchtrain.model.table import Indices
 from watchtrain.records.rows import Floats
 from watchtrain.runs.importers.entries import Entries, carried_forward
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from watchtrain.common import metric_names
-from watchtrain.model.column import Column, Indices
+from watchtrain.model.table import Column, Indices
 from watchtrain.runs.importers import cells
 from watchtrain.runs.importers.entries import Entries, Remarks, check_names, merged
 

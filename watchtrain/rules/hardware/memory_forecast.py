@@ -24,7 +24,7 @@ _CLEARS_AT = 1.5  # of the headroom that is thin
 _OUTSIZED_RATIO = 1.5
 
 
-class Outlook:
+class Forecaster:
     """One look at a host's run."""
 
     def __init__(self, context: Context, kind: str) -> None:

@@ -6,18 +6,18 @@ from typing import NamedTuple
 from watchtrain.model.run import Run
 from watchtrain.records.findings import KINDS, SEVERITIES, Finding, Severity, kind_of
 from watchtrain.records.lifecycle import Muted
-from watchtrain.rules.crash import cause_of_death
+from watchtrain.rules.crash import crash_finding
 
 _PRIORITIES = {kind: place for place, kind in enumerate(KINDS)}
 _MAX_HOSTS_NAMED = 5
 
 
-class Trouble(NamedTuple):
+class FindingGroup(NamedTuple):
     finding: Finding  # with the severity of its worst symptom, if that is worse
     symptoms: tuple[Finding, ...]
 
 
-def troubles(run: Run) -> list[Trouble]:
+def finding_groups(run: Run) -> list[FindingGroup]:
     """Those under way first, then by severity. Findings that have cleared stay listed."""
     findings = sorted(_distinct_findings(run), key=_order)
     causes = {index: _cause(finding, findings) for index, finding in enumerate(findings)}
@@ -28,10 +28,10 @@ def troubles(run: Run) -> list[Trouble]:
         if cause is not None:
             symptoms[cause].append(findings[index])
     listed = [
-        Trouble(findings[index]._replace(severity=_worst(findings[index], *below)), tuple(below))
+        FindingGroup(findings[index]._replace(severity=_worst(findings[index], *below)), tuple(below))
         for index, below in symptoms.items()
     ]
-    return sorted(listed, key=lambda trouble: _order(trouble.finding))
+    return sorted(listed, key=lambda group: _order(group.finding))
 
 
 def _distinct_findings(run: Run) -> Iterator[Finding]:
@@ -45,8 +45,8 @@ def _distinct_findings(run: Run) -> Iterator[Finding]:
             elif finding.kind == "crash":
                 continue  # a collector's view, from before all the other nodes had spoken
             alike.setdefault(key, []).append((finding, host.name))
-    if death := cause_of_death(run):
-        alike[death.kind, death.subject] = [(death, "")]
+    if crash := crash_finding(run):
+        alike[crash.kind, crash.subject] = [(crash, "")]
     for (kind, _), found in alike.items():
         finding, host_name = min(found, key=lambda pair: _order(pair[0]))
         others = sorted({name for other, name in found if other.active and name != host_name})

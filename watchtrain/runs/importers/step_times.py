@@ -25,7 +25,7 @@ _GAPS_REMEMBERED = 1000
 _FEWEST_ROWS_FOR_A_LAYOUT = 64
 
 
-class Timeline:
+class StepTimes:
     def __init__(self) -> None:
         self.numbering = Numbering()
         self.timed = False
