@@ -53,9 +53,9 @@ WRONG = {
     "ended with status 3, not": ("expect: nothing\nallow: crash", TRAIN + "sys.exit(3)"),
     "ended with status 1, not": ("expect: crash\nstatus: SIGKILL", CRASH),
     "ended with status 0, not": ("expect: nothing\nstop-after: 100", TRAIN),
-    "internal fault: watchtrain: a reading was lost to": (
+    "internal fault: watchtrain: a fault of ours": (
         "expect: nothing",
-        TRAIN + "print('watchtrain: a reading was lost to KeyError()', file=sys.stderr)",
+        TRAIN + "print('watchtrain: a fault of ours (KeyError) has cost some steps', file=sys.stderr)",
     ),
     "internal fault: a traceback": ("expect: nothing", TRAIN + OUR_TRACEBACK),
     "internal fault: the check for leaks failed with KeyError": (
