@@ -15,7 +15,7 @@ from watchtrain.records.decoder import Decoder
 from watchtrain.records.lifecycle import Plan
 from watchtrain.records.rows import Rows
 from watchtrain.trainer import faults
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.transport.outbox import Outbox
 
 DEATHS = {
     "kill": "os.kill(os.getpid(), signal.SIGKILL)",

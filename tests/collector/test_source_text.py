@@ -10,7 +10,7 @@ from watchtrain.common.source_files import SourceFiles
 from watchtrain.records.lifecycle import Plan, Trainer
 from watchtrain.records.observations import VariableUse
 from watchtrain.records.stacks import Frame, Stack
-from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.endings.exceptions import ending_for
 
 
 def test_relative_names_start_at_the_trainers_folder(tmp_path):

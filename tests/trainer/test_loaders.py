@@ -4,7 +4,7 @@ import pytest
 from torch.utils import data
 from tqdm import tqdm
 
-from watchtrain.trainer.loaders import LoaderLength, loader_in
+from watchtrain.trainer.inspection.loaders import LoaderLength, loader_in
 
 
 class Counting(data.Dataset):

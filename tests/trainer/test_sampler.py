@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.processes import until
 from watchtrain.records import tables
-from watchtrain.trainer.thread_stacks import stack_of
+from watchtrain.trainer.sampling.thread_stacks import stack_of
 
 
 @pytest.mark.parametrize("collecting", [True, False])

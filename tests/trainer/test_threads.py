@@ -8,11 +8,11 @@ def test_the_script_sees_and_joins_only_its_own_threads(lab):
         watch = watchtrain.start(quiet=True)
         rounds = threading.Semaphore(0)
         def as_a_finalizer_that_logs():
-            chores.remove(as_a_finalizer_that_logs)
+            tasks.remove(as_a_finalizer_that_logs)
             threading.current_thread()
-            chores.append(rounds.release)
-        chores = session.current().sender.chores
-        chores.append(as_a_finalizer_that_logs)
+            tasks.append(rounds.release)
+        tasks = session.current().sender.tasks
+        tasks.append(as_a_finalizer_that_logs)
         rounds.acquire()
         watch.step(1.0)
         print(threading.active_count(), [thread.name for thread in threading.enumerate()])

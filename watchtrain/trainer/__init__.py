@@ -1,4 +1,14 @@
-"""What runs inside the training process. It imports only the standard library, and torch if the user has."""
+"""What runs inside the training process. It imports only the standard library, and torch if the user has.
+
+watch, starting, session   the public API, and one run's life
+recorder                   the account of steps, waits and phases; with metrics, phases, passes, wrapping
+observers, events          who listens to what; with models, which knows what is trained
+hooks/                     follow a loop that does not call the API
+probes/                    measure, by means of inspection/
+devices/                   read GPUs without a sync
+sender                     the one background thread; with sampling/ and transport/
+endings/                   how the run ended
+"""
 
 import time
 

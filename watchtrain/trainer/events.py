@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import graphs
 from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.tensors import Shapes
+from watchtrain.trainer.inspection import graphs
+from watchtrain.trainer.inspection.tensors import Shapes
 
 
 class ModelCall(NamedTuple):

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from watchtrain.records import tables
-from watchtrain.trainer import tensors
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.faults import warn_once
-from watchtrain.trainer.outbox import Outbox, RowFormat
+from watchtrain.trainer.inspection import tensors
+from watchtrain.trainer.transport.outbox import Outbox, RowFormat
 
 # Each different set of names needs a layout. Beyond these, values are sent one by one.
 _MAX_NAME_SETS = 2048

@@ -7,8 +7,8 @@ from typing import Any
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import modules, objects
 from watchtrain.trainer.events import Listener, ModelCall
+from watchtrain.trainer.inspection import modules, objects
 
 _MAX_REMEMBERED = 256
 

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 from watchtrain.common.metric_names import is_held_out
 from watchtrain.records.lifecycle import CheckFailed
-from watchtrain.trainer import faults, workers, wrapping
+from watchtrain.trainer import faults, wrapping
 from watchtrain.trainer.events import Events
-from watchtrain.trainer.gc_timer import GcTimer
-from watchtrain.trainer.lineage import Address, Sign
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.passes import PassHistory
 from watchtrain.trainer.phases import Phase, phase_name
+from watchtrain.trainer.probes.gc_timer import GcTimer
 from watchtrain.trainer.probes.growth import GrowthProbe
 from watchtrain.trainer.probes.threads import ThreadsProbe
 from watchtrain.trainer.probes.validation_values import ValidationValueProbe
 from watchtrain.trainer.recorder import Recorder
+from watchtrain.trainer.sampling import workers
+from watchtrain.trainer.sampling.lineage import Address, Sign
 
 if TYPE_CHECKING:
     from watchtrain.trainer.hooks.installer import Hooks

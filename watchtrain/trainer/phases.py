@@ -1,7 +1,11 @@
 """Phases, and what their names mean."""
 
+import threading
+from typing import Any
+
 from watchtrain.records import tables
 from watchtrain.trainer.faults import warn_once
+from watchtrain.trainer.metrics import Average, Metrics
 
 # In these, `step` counts no training step; its values are averaged under the prefix.
 EVALUATION_PREFIXES = {tables.VALIDATION: "val_", tables.TEST: "test_"}
@@ -37,6 +41,27 @@ class Phase:
         self.entered = 0.0
         self.seconds = 0.0
         self.wait_before = 0.0  # how long the interrupted step had waited for batches
+
+
+class BackgroundPhases(dict[Phase, Average | None]):
+    """Phases that other threads are in while training goes on, as for a checkpoint in the background.
+
+    They take no time from the steps, and only their own thread's calls of `step` belong to them.
+    """
+
+    def take_step(self, metrics: Metrics, time: float, step: int, values: dict[str, Any]) -> bool:
+        """Returns whether the calling thread evaluates here, so that this is no training step."""
+        for phase, known in self.copy().items():
+            if phase.thread == threading.get_ident() and phase.name in EVALUATION_PREFIXES:
+                average = known or Average(metrics, EVALUATION_PREFIXES[phase.name], time, step)
+                self[phase] = average
+                average.add(values)
+                return True
+        return False
+
+    def leave(self, phase: Phase) -> None:
+        if average := self.pop(phase, None):
+            average.close()
 
 
 def phase_name(given: object) -> str:

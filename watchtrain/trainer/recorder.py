@@ -24,13 +24,12 @@ from typing import Any
 
 from watchtrain.common.status_page import BATCHES, CLOCK_OFFSET, FETCHING, PROGRESS_TIME, STEP, StatusPage
 from watchtrain.records import tables
-from watchtrain.trainer.background_phases import BackgroundPhases
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.events import Events
 from watchtrain.trainer.faults import warn_once
 from watchtrain.trainer.metrics import Average, Metrics
-from watchtrain.trainer.outbox import Outbox
-from watchtrain.trainer.phases import EVALUATION_PREFIXES, IMPLICIT, STEP_PARTS, Phase
+from watchtrain.trainer.phases import EVALUATION_PREFIXES, IMPLICIT, STEP_PARTS, BackgroundPhases, Phase
+from watchtrain.trainer.transport.outbox import Outbox
 
 _TICK_SECONDS = 0.1
 # Two of a float's last digits at today's date: steps need distinct times, which identify them.

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 
 from watchtrain.records.wire import Leaving
-from watchtrain.trainer.client import CollectorClient
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.sampler import Sampler, seconds_to_next_sample
+from watchtrain.trainer.sampling.sampler import Sampler, seconds_to_next_sample
 from watchtrain.trainer.threads import forget_dummy_thread, start_thread
+from watchtrain.trainer.transport.client import CollectorClient
 
 _REPORT_SECONDS = 1.0
 _HANG_UP_SECONDS = 0.15
@@ -18,7 +18,7 @@ _HANG_UP_SECONDS = 0.15
 class Sender:
     def __init__(self, recorder: Recorder, client: CollectorClient) -> None:
         # Called once a second on this thread, and once at the end. One that raises is dropped.
-        self.chores: list[Callable[[], None]] = []
+        self.tasks: list[Callable[[], None]] = []
         self._recorder = recorder
         self._client = client
         self._sampler = Sampler(worker=False)
@@ -71,11 +71,11 @@ class Sender:
             self._client.close()
 
     def _report(self) -> None:
-        for chore in self.chores[:]:
+        for task in self.tasks[:]:
             try:
-                chore()
+                task()
             except Exception as error:
-                self.chores.remove(chore)
+                self.tasks.remove(task)
                 warn_of_fault(error)
         self._recorder.outbox.close_tallies()
         self._recorder.outbox.post(self._sampler.report(self._recorder.thread))

@@ -14,19 +14,20 @@ from watchtrain.common.status_page import StatusPage
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan
 from watchtrain.records.wire import Leaving, Options
-from watchtrain.trainer import client, exit_status, ray_train
-from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.endings import exit_status, ray_train
+from watchtrain.trainer.endings.exceptions import ending_for
+from watchtrain.trainer.endings.notebook import Cells
+from watchtrain.trainer.endings.typed_code import TypedCode
 from watchtrain.trainer.events import Events
 from watchtrain.trainer.faults import warn_of_fault, warn_once
-from watchtrain.trainer.lineage import Address
-from watchtrain.trainer.notebook import Cells
 from watchtrain.trainer.observers import Observers
-from watchtrain.trainer.outbox import Outbox
 from watchtrain.trainer.process_info import introduce
 from watchtrain.trainer.recorder import Recorder
+from watchtrain.trainer.sampling.lineage import Address
 from watchtrain.trainer.sender import Sender
 from watchtrain.trainer.threads import start_thread
-from watchtrain.trainer.typed_code import TypedCode
+from watchtrain.trainer.transport import client
+from watchtrain.trainer.transport.outbox import Outbox
 
 # Together well under the two seconds that an exit may take.
 _DEVICE_WAIT_SECONDS = 0.4
@@ -66,7 +67,7 @@ class Session:
         code = TypedCode(self.outbox.post)
         self._cells = Cells(self.recorder, self._client, code, self.end)
         events.subscribe(self._cells)
-        self.sender.chores += [self.observers.each_second, code.send]
+        self.sender.tasks += [self.observers.each_second, code.send]
         _register(self)
         ray_train.end_with_training_function(self.end)
 

@@ -74,8 +74,9 @@ def _begin(
         return None
     if sys.platform not in ("linux", "darwin"):
         raise OSError("watchtrain needs Linux or macOS")
-    from watchtrain.trainer import session, workers
+    from watchtrain.trainer import session
     from watchtrain.trainer.options import gather_options
+    from watchtrain.trainer.sampling import workers
 
     if workers.is_helper_process():
         return None

@@ -13,8 +13,8 @@ from typing import Any
 
 from watchtrain.records.lifecycle import PassLength
 from watchtrain.records.observations import Loader
-from watchtrain.trainer import loaders, objects
 from watchtrain.trainer.faults import warn_of_fault
+from watchtrain.trainer.inspection import loaders, objects
 from watchtrain.trainer.passes import Pass, PassHistory
 
 _LOOP_OPCODES = {opcode.opmap.get(name) for name in ("FOR_ITER", "SEND", "YIELD_FROM")}

@@ -5,7 +5,7 @@ from tests.support.streams import FakeHost
 from watchtrain.collector.ring_reader import RingReader
 from watchtrain.trainer import faults
 from watchtrain.trainer.devices import Devices
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.transport.outbox import Outbox
 
 
 @pytest.fixture

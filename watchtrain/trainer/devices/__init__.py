@@ -1,7 +1,7 @@
 """Readings from accelerators, taken without a sync.
 
 CUDA is called only on the training thread, since a query from another one can abort a graph's
-capture, and only for cards on which torch already holds memory, so that no context is created.
+capture, and only for GPUs on which torch already holds memory, so that no context is created.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from watchtrain.trainer.devices.fetch_timer import FetchTimer
 from watchtrain.trainer.devices.values import CudaValues, Deliver, PromisedValues
 from watchtrain.trainer.events import Listener
 from watchtrain.trainer.faults import warn_once
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.transport.outbox import Outbox
 
 _CLOSING_POLL_SECONDS = 0.001
 
@@ -30,7 +30,7 @@ class Devices(Listener):
         self._cuda: Any = None  # torch's module, once the script has started CUDA
         self._allocator: Allocator | None = None
         self._timer: FetchTimer | None = None
-        self._cuda_values: dict[int, CudaValues] = {}  # by card
+        self._cuda_values: dict[int, CudaValues] = {}  # by GPU
         self._promised = PromisedValues()
 
     def holds(self, value: Any) -> bool:
@@ -38,9 +38,10 @@ class Devices(Listener):
         on_cpu = getattr(value, "is_cpu", None)
         if on_cpu is not None:
             return on_cpu is False
-        kind, place = type(value), getattr(value, "device", None)
-        jax, cupy = hasattr(kind, "copy_to_host_async"), hasattr(kind, "__cuda_array_interface__")
-        return jax or cupy or (isinstance(place, str) and "GPU" in place)  # as TensorFlow names it
+        is_jax = hasattr(type(value), "copy_to_host_async")
+        is_cupy = hasattr(type(value), "__cuda_array_interface__")
+        place = getattr(value, "device", None)
+        return is_jax or is_cupy or (isinstance(place, str) and "GPU" in place)  # as TensorFlow names it
 
     def read_later(self, value: Any, deliver: Deliver) -> None:
         """Raises, with the reason, if that cannot be done."""
@@ -65,9 +66,9 @@ class Devices(Listener):
         allocator.poll(now)
         for values in self._cuda_values.values():
             values.collect()
-        if self._timer is None and allocator.cards:
+        if self._timer is None and allocator.gpus:
             current = self._cuda.current_device()
-            index = current if current in allocator.cards else min(allocator.cards)
+            index = current if current in allocator.gpus else min(allocator.gpus)
             self._timer = FetchTimer(self._cuda, index, self._outbox)
         if self._timer:
             self._timer.poll(now)
@@ -93,7 +94,7 @@ class Devices(Listener):
             return
         queues: list[CudaValues | PromisedValues] = [self._promised, *self._cuda_values.values()]
         deadline = time.monotonic() + seconds
-        with contextlib.suppress(RuntimeError):  # after a fault on the card, which the script has met too
+        with contextlib.suppress(RuntimeError):  # after a fault on the GPU, which the script has met too
             if allocator := self._started_allocator():
                 if self._cuda.is_current_stream_capturing():
                     return
@@ -143,5 +144,5 @@ class Devices(Listener):
             else:
                 timer.fetch_ended()
             self.active = timer.in_burst
-        except RuntimeError:  # the card has failed, as the script's next call will tell it
+        except RuntimeError:  # the GPU has failed, as the script's next call will tell it
             self.active = False

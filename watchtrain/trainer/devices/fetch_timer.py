@@ -1,15 +1,15 @@
 """How long the GPU waits for batches, by its own clock.
 
 An event recorded as a fetch begins fires when the queued work is done. One recorded as the fetch
-ends fires no earlier than that end. Between the two the card had nothing to do.
+ends fires no earlier than that end. Between the two the GPU had nothing to do.
 """
 
 from collections import deque
 from typing import Any, Literal
 
 from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT
-from watchtrain.trainer.devices.keep_alive import never_freed
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.devices.values import never_freed
+from watchtrain.trainer.transport.outbox import Outbox
 
 # Fetches are timed in bursts, since a loader with several workers is late once in several batches.
 _FETCHES_PER_BURST = 32
@@ -24,7 +24,8 @@ class FetchTimer:
     def __init__(self, cuda: Any, index: int, outbox: Outbox) -> None:
         self._index = index
         self.marks: deque[tuple[Any, _Meaning]] = deque()  # recorded, and not yet read
-        self._cuda, self._outbox = cuda, outbox
+        self._cuda = cuda
+        self._outbox = outbox
         self._free_events: list[Any] = []
         self._latest: _Meaning | None = None  # None after a break
         self._fetches_left = 0
@@ -39,7 +40,8 @@ class FetchTimer:
     def poll(self, now: float) -> None:
         self.collect()
         if now >= self._burst_due and len(self.marks) < _MAX_MARKS - 2 * _FETCHES_PER_BURST:
-            self._burst_due, self._fetches_left = now + _SECONDS_BETWEEN_BURST_STARTS, _FETCHES_PER_BURST
+            self._burst_due = now + _SECONDS_BETWEEN_BURST_STARTS
+            self._fetches_left = _FETCHES_PER_BURST
 
     def fetch_began(self) -> None:
         self._mark("begins" if self._latest == "ends" else "opens")

@@ -1,10 +1,10 @@
 """Values on their way from a device to the host, in the order in which they were logged."""
 
+import ctypes
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from watchtrain.trainer.devices.keep_alive import never_freed
 from watchtrain.trainer.faults import warn_once
 
 Deliver = Callable[[float], None]
@@ -15,25 +15,37 @@ _AMPLE_SLOTS = 256
 _SLOT_BYTES = 16  # the widest dtype
 
 
+def never_freed(resource: Any) -> Any:
+    """For CUDA events and pinned memory, which are reused instead.
+
+    Freeing one calls CUDA from whichever thread collects it. In a forked loader worker, or at exit after
+    a device-side assert, that call fails inside a destructor, which aborts the process.
+    """
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(resource))
+    return resource
+
+
 class _Slot:
     """Pinned memory for one value, and the event that tells when the value is there."""
 
     __slots__ = ("event", "memory", "views")
 
     def __init__(self, memory: Any, event: Any) -> None:
-        self.memory, self.event = memory, event
+        self.memory = memory
+        self.event = event
         self.views: dict[Any, Any] = {}  # by dtype
 
 
 class CudaValues:
-    """One card's. A copy in the value's own dtype needs no kernel and no memory on the card."""
+    """One GPU's. A copy in the value's own dtype needs no kernel and no memory on the GPU."""
 
     def __init__(self, torch: Any, index: int) -> None:
-        self._torch, self._index = torch, index
+        self._torch = torch
+        self._index = index
         self._free: list[_Slot] = []
         self._made = 0
         self.waiting: deque[tuple[_Slot, Any, Deliver]] = deque()
-        # Pinning needs a context, and this card has one. An inference tensor could not be written later.
+        # Pinning needs a context, and this GPU has one. An inference tensor could not be written later.
         with torch.cuda.device(index), torch.inference_mode(False):
             shape = MAX_WAITING_VALUES, _SLOT_BYTES
             self._memory = never_freed(torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True))
@@ -51,7 +63,8 @@ class CudaValues:
         view = slot.views.get(source.dtype)
         if view is None:
             with self._torch.inference_mode(False):
-                view = slot.views[source.dtype] = slot.memory.view(source.dtype)[0]
+                view = slot.memory.view(source.dtype)[0]
+            slot.views[source.dtype] = view
         view.copy_(source, True)
         slot.event.record(self._torch.cuda.current_stream(self._index))
         self.waiting.append((self._free.pop(), view, deliver))
@@ -81,7 +94,8 @@ class PromisedValues:
 
     def add_mps(self, torch: Any, tensor: Any, deliver: Deliver) -> None:
         self._make_room()
-        copy, event = tensor.detach().to("cpu", non_blocking=True), torch.mps.Event()
+        copy = tensor.detach().to("cpu", non_blocking=True)
+        event = torch.mps.Event()
         event.record()
         self.waiting.append((event.query, copy, deliver))
 

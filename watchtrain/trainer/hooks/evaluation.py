@@ -7,9 +7,9 @@ from typing import Any
 from watchtrain.common.user_code import users_line
 from watchtrain.records import tables
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import modules, tensors
 from watchtrain.trainer.events import Evaluation, ModelCall
 from watchtrain.trainer.hooks.loader_passes import LoaderPass
+from watchtrain.trainer.inspection import modules, tensors
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.recorder import Recorder
 

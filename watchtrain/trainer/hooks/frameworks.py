@@ -7,10 +7,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from watchtrain.trainer import session, starting, tensors
+from watchtrain.trainer import session, starting
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.patching import Patches
 from watchtrain.trainer.hooks.scalars import log_scalars
+from watchtrain.trainer.inspection import tensors
 from watchtrain.trainer.phases import Phase
 
 _Method = TypeVar("_Method", bound=Callable[..., None])

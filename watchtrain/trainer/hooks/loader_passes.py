@@ -9,12 +9,12 @@ from typing import Any
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records import tables
-from watchtrain.trainer import loaders, objects, tensors
 from watchtrain.trainer.events import Batch
 from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.inspection import loaders, objects, tensors
 from watchtrain.trainer.passes import Pass, PassHistory
 from watchtrain.trainer.phases import Phase
+from watchtrain.trainer.transport.outbox import Outbox
 
 _part_numbers = itertools.count()
 

@@ -33,11 +33,11 @@ from typing import Any
 
 from watchtrain.records import tables
 from watchtrain.records.observations import Objectives
-from watchtrain.trainer import graphs, modules, tensors
 from watchtrain.trainer.events import Batch, Events, Listener, ModelCall
 from watchtrain.trainer.hooks.evaluation import Inferences, OpenEvaluation
 from watchtrain.trainer.hooks.loader_passes import LoaderPass, OpenPasses
 from watchtrain.trainer.hooks.steps import Steps
+from watchtrain.trainer.inspection import graphs, modules, tensors
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.passes import PassHistory
 from watchtrain.trainer.phases import EVALUATION_PREFIXES, Phase

@@ -9,7 +9,7 @@ def sample_if_worker() -> None:
     patches = Patches()
 
     def start_sampling(*_: Any, **__: Any) -> None:
-        from watchtrain.trainer import workers  # heavy, and most children never need it
+        from watchtrain.trainer.sampling import workers  # heavy, and most children never need it
 
         workers.start_sampling()
 

@@ -22,7 +22,7 @@ from watchtrain.trainer import starting
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.framework_patches import add_framework_callbacks
 from watchtrain.trainer.hooks.patching import Patches
-from watchtrain.trainer.lineage import trainer_above
+from watchtrain.trainer.sampling.lineage import trainer_above
 from watchtrain.trainer.threads import is_our_thread, start_thread
 
 # A script that has shown no sign of training for this long may be stuck, and gets a run that says where.

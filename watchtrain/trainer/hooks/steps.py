@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from watchtrain.records import tables
-from watchtrain.trainer import modules, tensors
+from watchtrain.trainer.inspection import modules, tensors
 from watchtrain.trainer.recorder import Recorder
 
 

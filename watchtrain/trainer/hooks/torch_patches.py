@@ -9,10 +9,10 @@ import threading
 from time import monotonic
 from typing import Any
 
-from watchtrain.trainer import modules, tensors
 from watchtrain.trainer.events import Events, ModelCall
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.inspection import modules, tensors
 from watchtrain.trainer.recorder import Recorder
 
 _SAVERS = (

@@ -5,8 +5,8 @@ from collections import deque
 from watchtrain.records import tables
 from watchtrain.records.observations import BatchShape, LargestBatch
 from watchtrain.trainer.events import Batch, Evaluation, Listener
+from watchtrain.trainer.inspection.tensors import shapes_text
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.tensors import shapes_text
 
 _USUAL_BATCHES = 64
 

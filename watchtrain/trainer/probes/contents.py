@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from watchtrain.trainer import graphs, objects
+from watchtrain.trainer.inspection import graphs, objects
 from watchtrain.trainer.probes.variables import Kind, graph_node, kind_of, newest
 
 CONTAINERS = ("list", "dict", "deque", "set")

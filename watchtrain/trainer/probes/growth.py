@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from watchtrain.common.user_code import shown_name
 from watchtrain.records.observations import VariableGrowth
-from watchtrain.trainer import graphs, tensors
 from watchtrain.trainer.events import Listener
+from watchtrain.trainer.inspection import graphs, tensors
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.probes import contents, variables
 from watchtrain.trainer.probes.variables import Variable

@@ -4,8 +4,8 @@ from typing import Any
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import OptimizerBuilt, OptimizerUse
-from watchtrain.trainer import graphs, modules, objects, tensors
 from watchtrain.trainer.events import Listener
+from watchtrain.trainer.inspection import graphs, modules, objects, tensors
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.recorder import Recorder
 

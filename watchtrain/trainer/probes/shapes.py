@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import ShapeCosts
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import modules, objects
 from watchtrain.trainer.events import Batch, Listener, ModelCall
+from watchtrain.trainer.inspection import modules, objects
+from watchtrain.trainer.inspection.tensors import Shapes, shapes_text
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.tensors import Shapes, shapes_text
 
 _MAX_SHAPES = 4096
 _WINDOW_STEPS = 100

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import SkippedBackward
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import graphs
 from watchtrain.trainer.events import Batch, Evaluation, Listener, ModelCall
+from watchtrain.trainer.inspection import graphs
 from watchtrain.trainer.probes.variables import graph_holders
 from watchtrain.trainer.recorder import Recorder
 

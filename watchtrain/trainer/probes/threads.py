@@ -4,7 +4,7 @@ import sys
 
 from watchtrain.records.lifecycle import Threads
 from watchtrain.trainer.events import Listener
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.transport.outbox import Outbox
 
 _LOOK_SECONDS = 2.0
 

@@ -6,8 +6,8 @@ from typing import Any
 from watchtrain.common.user_code import is_own, users_line
 from watchtrain.records.observations import ValidationInTrainMode, ValidationWithGrad
 from watchtrain.records.stacks import Frame
-from watchtrain.trainer import modules, objects
 from watchtrain.trainer.events import Batch, Evaluation, Listener, ModelCall
+from watchtrain.trainer.inspection import modules, objects
 from watchtrain.trainer.recorder import Recorder
 
 # By then an evaluation that needs its graphs has used them, and one that will run out of memory has not yet.

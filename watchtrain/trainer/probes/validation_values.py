@@ -4,8 +4,8 @@ from typing import Any
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import ValidationWithGrad
-from watchtrain.trainer import graphs, tensors
 from watchtrain.trainer.events import Listener
+from watchtrain.trainer.inspection import graphs, tensors
 from watchtrain.trainer.recorder import Recorder
 
 # Weights that are copied or stepped within the graph are being adapted, as in meta-learning.

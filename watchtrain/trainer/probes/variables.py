@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from watchtrain.common import user_code
-from watchtrain.trainer import graphs, objects, tensors
-from watchtrain.trainer.frame_variables import variables_of
+from watchtrain.trainer.inspection import graphs, objects, tensors
+from watchtrain.trainer.inspection.frame_variables import variables_of
 
 # "code" is a module, a class or a function, and "" anything that is not looked into.
 Kind = Literal["tensor", "array", "bytes", "list", "tuple", "deque", "set", "dict", "object", "code", ""]

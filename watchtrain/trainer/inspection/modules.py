@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from watchtrain.trainer import objects
+from watchtrain.trainer.inspection import objects
 
 # A layer takes about a microsecond to visit. Only mixtures of many experts have more.
 _MAX_LAYERS = 5000

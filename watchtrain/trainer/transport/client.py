@@ -19,9 +19,9 @@ from watchtrain.records import framing
 from watchtrain.records.launch import Launch
 from watchtrain.records.registry import encode
 from watchtrain.records.wire import REFUSAL_CHANNEL, Options, Refusal, Sync
-from watchtrain.trainer import spawning
 from watchtrain.trainer.faults import warn_once
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.transport import spawning
+from watchtrain.trainer.transport.outbox import Outbox
 
 _MAX_FAILED_STARTS = 4
 _RETRY_SECONDS = 0.2

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from watchtrain.common import paths, run_environment
 from watchtrain.records.launch import ERRORS_DESCRIPTOR, LISTENER_DESCRIPTOR, USERS_VARIABLES, Launch
-from watchtrain.trainer import orphans
+from watchtrain.trainer.transport import orphans
 
 _COMMAND = f'cd /; command exec {ERRORS_DESCRIPTOR}>&2; exec "$@" 2>/dev/null'
 

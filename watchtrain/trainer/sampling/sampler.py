@@ -15,8 +15,8 @@ from types import CodeType
 from watchtrain.common import procfs, user_code
 from watchtrain.records.stacks import Frame, Site
 from watchtrain.records.wire import Samples
-from watchtrain.trainer.fetch_frames import is_fetching
-from watchtrain.trainer.thread_stacks import Entry, stack_of
+from watchtrain.trainer.sampling.fetch_frames import is_fetching
+from watchtrain.trainer.sampling.thread_stacks import Entry, stack_of
 
 # Each waking finds the caches cold and costs far more than the sample itself, so there are few.
 _SAMPLE_SECONDS = 0.1

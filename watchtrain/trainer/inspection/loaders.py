@@ -12,7 +12,7 @@ from typing import Any
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records.observations import Loader
-from watchtrain.trainer import objects
+from watchtrain.trainer.inspection import objects
 
 _RANGE_ITERATOR = type(iter(range(0)))
 _LIST_ITERATOR: type = type(iter([]))

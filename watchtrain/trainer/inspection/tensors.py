@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from watchtrain.trainer import objects
+from watchtrain.trainer.inspection import objects
 
 Shapes = tuple[Any, ...]
 

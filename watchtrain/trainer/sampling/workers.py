@@ -16,11 +16,11 @@ from typing import Any
 from watchtrain.records.lifecycle import WorkersUseGpu
 from watchtrain.records.registry import Record, encode
 from watchtrain.records.wire import Worker
-from watchtrain.trainer.client import NO_SIGPIPE
-from watchtrain.trainer.lineage import Address, trainer_above
 from watchtrain.trainer.probes.growth import GrowthSearch
-from watchtrain.trainer.sampler import Sampler, seconds_to_next_sample
+from watchtrain.trainer.sampling.lineage import Address, trainer_above
+from watchtrain.trainer.sampling.sampler import Sampler, seconds_to_next_sample
 from watchtrain.trainer.threads import forget_dummy_thread, start_thread
+from watchtrain.trainer.transport.client import NO_SIGPIPE
 
 _SAMPLES_PER_REPORT = 10
 # Workers that last one short epoch must be heard from before they end.

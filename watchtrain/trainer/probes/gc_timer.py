@@ -5,7 +5,7 @@ import gc
 import time
 from array import array
 
-from watchtrain.trainer.outbox import Outbox
+from watchtrain.trainer.transport.outbox import Outbox
 
 
 class GcTimer:

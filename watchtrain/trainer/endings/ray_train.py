@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from watchtrain.common import user_code
-from watchtrain.trainer.frame_variables import variables_of
+from watchtrain.trainer.inspection.frame_variables import variables_of
 
 _RUNNER_FILE = "ray/train/v2/_internal/execution/worker_group/thread_runner.py"
 

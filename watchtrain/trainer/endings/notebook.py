@@ -11,12 +11,12 @@ from typing import Any
 
 from watchtrain.common import user_code
 from watchtrain.records.lifecycle import AtPrompt
-from watchtrain.trainer.client import CollectorClient
-from watchtrain.trainer.endings import ending_for
+from watchtrain.trainer.endings.exceptions import ending_for
+from watchtrain.trainer.endings.typed_code import TypedCode
 from watchtrain.trainer.events import Listener
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
-from watchtrain.trainer.typed_code import TypedCode
+from watchtrain.trainer.transport.client import CollectorClient
 
 # Enough for a collector that is still starting. One that is up answers in a fifth of a second.
 _COLLECTOR_WAIT_SECONDS = 2.0
