@@ -8,14 +8,15 @@ from watchtrain.records.stacks import Frame, Site
 from watchtrain.rules.straggler import RULES
 
 
-def site(line, text, call="", phase=tables.TRAINING):
-    return Site(Frame("/src/train.py", line, "main", True, text), call, phase, False, False)
+def site(line, text, call="", inside="", phase=tables.TRAINING):
+    return Site(Frame("/src/train.py", line, "main", True, text), call, phase, False, False, inside)
 
 
 WORK, EXTRA = site(1, "x = augment(x)"), site(2, "plot(x)")
-FORWARD = site(3, "y = model(x)", "DistributedDataParallel.forward")
-BACKWARD = site(4, "loss.backward()", "Tensor.backward")
-BARRIER = site(5, "sync()", "torch.barrier")
+FORWARD = site(3, "y = model(x)", "DistributedDataParallel.forward", "parallel")
+BACKWARD = site(4, "loss.backward()", "Tensor.backward", "backward")
+BARRIER = site(5, "sync()", "torch.barrier", "collective")
+NATIVE_WAIT = site(7, "handle.wait()")
 SAVE = site(6, "torch.save(state, path)", phase=tables.CHECKPOINT)
 
 
@@ -51,10 +52,23 @@ def test_a_rank_that_waits_for_data_is_named_until_it_recovers():
 
 
 @pytest.mark.parametrize("slow", [0, 1])
-@pytest.mark.parametrize("waiting", [FORWARD, BACKWARD, BARRIER])
+@pytest.mark.parametrize("waiting", [FORWARD, BACKWARD, BARRIER, NATIVE_WAIT])
 def test_of_two_ranks_the_one_that_waits_is_never_blamed(slow, waiting):
     finding = train(cluster(2), 20, lambda rank: {WORK: 0.5, EXTRA if rank == slow else waiting: 0.5})
     assert (finding.rank, finding.where.line) == (slow, 2)
+
+
+@pytest.mark.parametrize("text", ["barrier_loss = f(x)", "y = np.broadcast_to(x, n)", "d = dist.sample()"])
+def test_words_in_a_line_do_not_excuse_a_slow_rank(text):
+    finding = train(cluster(2), 20, lambda rank: {WORK: 0.5, site(8, text) if rank else BACKWARD: 0.5})
+    assert (finding.rank, finding.where.line) == (1, 8)
+
+
+def test_a_wait_for_the_gpu_is_not_a_ranks_own_work():
+    hosts = cluster(2)
+    for rank, host in enumerate(hosts):
+        host.add(CudaDevice(rank, f"GPU-{rank}", 2**30))
+    assert train(hosts, 20, lambda rank: {WORK: 0.5, EXTRA if rank else site(9, "x.item()"): 0.5}).rank == 1
 
 
 def test_a_slow_forward_pass_shows_against_the_others_wait_in_backward():

@@ -17,6 +17,8 @@ PACE_COLUMNS = ("time", "step", "steps", "step_seconds", "wait_seconds", "longes
 _SPARSE_COLUMNS = ("time", "step", "value")
 # Each role has its own allowance, so that a gradient norm for every layer cannot crowd out the loss.
 _MAX_METRICS_OF_A_ROLE = 16
+# Bounds the memory for a script whose step number keeps going back.
+_MAX_RESUMES = 1000
 
 
 class Curve(NamedTuple):
@@ -46,7 +48,8 @@ class _Series:
 
     def __init__(self, steps: Table) -> None:
         self._steps = steps
-        self._first = self._size = 0
+        self._first = 0
+        self._size = 0
         self._values = np.empty(0)
         self.sparse = Table(_SPARSE_COLUMNS, steps.keep) if steps.keep else None
 
@@ -71,7 +74,8 @@ class _Series:
     def detach(self) -> Table:
         if self.sparse is None:
             steps, times, values = self.curve()
-            self.sparse, self._values = Table(_SPARSE_COLUMNS), np.empty(0)
+            self.sparse = Table(_SPARSE_COLUMNS)
+            self._values = np.empty(0)
             if len(times):
                 self.sparse.extend(_SPARSE_COLUMNS, np.stack([times, steps, values]))
         return self.sparse
@@ -105,7 +109,8 @@ class History:
 
     def lineage(self, metric: str) -> Curve:
         """The curve without the steps that a resume did again, so that its steps never go backward."""
-        curve, parts = self.curve(metric), self.lineage_parts(metric)
+        curve = self.curve(metric)
+        parts = self.lineage_parts(metric)
         if len(parts) == 1:
             return Curve(*(column[parts[0]] for column in curve))
         return Curve(*(np.concatenate([column[part] for part in parts]) for column in curve))
@@ -114,7 +119,9 @@ class History:
         """Where the lineage lies in the curve, for callers that can do without a copy. Never empty."""
         if not self.resumes:
             return [slice(None)]
-        curve, (times, steps) = self.curve(metric), np.array(self.resumes).T
+        curve = self.curve(metric)
+        times, steps = np.array(self.resumes).T
+        # A stretch between two resumes keeps only the steps below the lowest that a later one went back to.
         ceilings = np.append(np.minimum.accumulate(steps[::-1])[::-1], np.inf)
         passes = np.split(curve.steps, curve.times.searchsorted(times))
         kept = np.concatenate([numbers < ceiling for numbers, ceiling in zip(passes, ceilings, strict=True)])
@@ -170,13 +177,15 @@ class History:
 
     def _note_resumes(self, since: float) -> None:
         first = max(int(self.steps.time.searchsorted(since)) - 2, 0)
-        times, steps = self.steps.time[first:], self.steps["step"][first:]
+        times = self.steps.time[first:]
+        steps = self.steps["step"][first:]
         if (steps[1:] >= steps[:-1]).all():
             return
-        times, steps = times[steps > 0], steps[steps > 0]
+        times = times[steps > 0]
+        steps = steps[steps > 0]
         back = np.flatnonzero(steps[1:] < steps[:-1]) + 1
         found = zip(times[back].tolist(), map(int, steps[back]), strict=True)
-        self.resumes = sorted({*self.resumes, *found})[-1000:]
+        self.resumes = sorted({*self.resumes, *found})[-_MAX_RESUMES:]
 
     def _add_pace(self, data: Floats) -> None:
         seconds = np.floor(data[0])
@@ -213,7 +222,8 @@ class History:
             found = NonFinite(int(steps[0]), float(times[0]), float(values[0]), int(steps[-1]), 0)
             seen = self.non_finite.setdefault(block.columns[first + index], found)
             if found.first_time < seen.first_time:
-                seen.first_step, seen.first_time = found.first_step, found.first_time
+                seen.first_step = found.first_step
+                seen.first_time = found.first_time
                 seen.first_value = found.first_value
             seen.last_step = max(seen.last_step, found.last_step)
             seen.count += len(steps)

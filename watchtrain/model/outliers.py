@@ -1,4 +1,4 @@
-"""Which rank is the odd one out."""
+"""The order in which ranks are listed: those most worth a look come first."""
 
 import statistics
 from collections import Counter
@@ -8,15 +8,18 @@ from watchtrain.model import timing
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 
+# Judgements. They only order a list, and raise no finding.
 _LAGGING_IDLE_SECONDS = 3.0
+_SLOW_WAIT_RATIO = 1.5
+_MIN_WAIT_SECONDS = 0.001
 
 
-def position(rank: Rank) -> Hashable:
+def _position(rank: Rank) -> Hashable:
     """Ranks that wait for one another share this."""
-    pulse = rank.pulse
-    if rank.state != "running" or pulse is None:
+    heartbeat = rank.pulse
+    if rank.state != "running" or heartbeat is None:
         return rank.state
-    return rank.step, pulse.phase, pulse.fetching
+    return rank.step, heartbeat.phase, heartbeat.fetching
 
 
 def ranks_by_oddness(run: Run) -> list[Rank]:
@@ -24,19 +27,19 @@ def ranks_by_oddness(run: Run) -> list[Rank]:
     ranks = run.current_ranks
     blamed = {finding.rank for host in run.hosts for finding in host.findings.values() if finding.active}
     states = Counter(rank.state for rank in ranks)
-    stuck = {rank.number: position(rank) for rank in ranks if _is_idle(rank)}
+    stuck = {rank.number: _position(rank) for rank in ranks if _is_idle(rank)}
     company = Counter(stuck.values())
     waits = {rank.number: ((pace := timing.recent_pace(rank)) and pace.wait_seconds) or 0.0 for rank in ranks}
     usual_wait = statistics.median(waits.values()) if waits else 0.0
 
     def usualness(rank: Rank) -> tuple[float, ...]:
         alike = company[stuck[rank.number]] if rank.number in stuck else len(ranks)
-        slow = waits[rank.number] > 1.5 * usual_wait + 1e-3
+        slow = waits[rank.number] > _SLOW_WAIT_RATIO * usual_wait + _MIN_WAIT_SECONDS
         return states[rank.state], rank.number not in blamed, alike, -waits[rank.number] * slow, rank.number
 
     return sorted(ranks, key=usualness)
 
 
 def _is_idle(rank: Rank) -> bool:
-    pulse = rank.pulse
-    return pulse is not None and pulse.idle_seconds > _LAGGING_IDLE_SECONDS
+    heartbeat = rank.pulse
+    return heartbeat is not None and heartbeat.idle_seconds > _LAGGING_IDLE_SECONDS

@@ -10,12 +10,14 @@ from watchtrain.model.host import Host
 from watchtrain.model.profile import Profile
 from watchtrain.model.states import STATE_WITHOUT_ENDING
 from watchtrain.model.store import Store
+from watchtrain.model.table import Table
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import AtPrompt, Ending, State, Trainer
 from watchtrain.records.observations import Hooked
 from watchtrain.records.stacks import Site, Stack, Stacks
 
 COMPUTE_PARTS = ("forward", "backward", "optimizer")
+# A judgement: a stack younger than this is shown as the present one, without its age.
 _FRESH_STACK_SECONDS = 5.0
 
 
@@ -41,7 +43,9 @@ class Rank(Store):
         self.history = History(keep)
         self.profile = Profile(sites, keep)
         self.attempts: list[tuple[Trainer, Host]] = []  # one for each attempt, oldest first
-        self.clock_shift = 0.0  # keeps steps in order when a later attempt's clock is behind
+        # Added to the times in `history` alone, to keep steps in order when a later attempt's clock is
+        # behind. `attempt_steps` and `attempt_pace` undo it, so their times match the other tables'.
+        self.clock_shift = 0.0
 
     @property
     def trainer(self) -> Trainer | None:
@@ -51,6 +55,24 @@ class Rank(Store):
     def started(self) -> float:
         """When the latest attempt began."""
         return self.trainer.time if self.trainer else self.host.opening.time
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The versions and environment variables that the trainer stored."""
+        return (self.trainer and self.trainer.settings) or {}
+
+    @property
+    def attempt_steps(self) -> Table:
+        """The latest attempt's rows of `history.steps`, on its host's clock."""
+        return self._of_attempt(self.history.steps)
+
+    @property
+    def attempt_pace(self) -> Table:
+        """The latest attempt's rows of `history.pace`, on its host's clock."""
+        return self._of_attempt(self.history.pace)
+
+    def _of_attempt(self, table: Table) -> Table:
+        return table.between(self.started + self.clock_shift).shifted(-self.clock_shift)
 
     @property
     def ending(self) -> Ending | None:
@@ -86,9 +108,14 @@ class Rank(Store):
     @property
     def step(self) -> int:
         """The latest step's number."""
-        steps, pulse = self.history.steps, self.pulse
-        if pulse and pulse.step and (not len(steps) or pulse.time - pulse.idle_seconds > steps.time[-1]):
-            return pulse.step  # steps that a held GIL keeps from being sent
+        steps = self.history.steps
+        heartbeat = self.pulse
+        if (
+            heartbeat
+            and heartbeat.step
+            and (not len(steps) or heartbeat.time - heartbeat.idle_seconds > steps.time[-1])
+        ):
+            return heartbeat.step  # steps that a held GIL keeps from being sent
         return int(steps.last("step") or 0)
 
     @property
@@ -115,9 +142,12 @@ class Rank(Store):
 
     @property
     def is_hooked(self) -> bool:
-        """Older runs lack the fact. There the hooks show by having timed each part of a step."""
-        tallies = self.tables(tables.COUNTERS)
-        return self.fact(Hooked) is not None or all(f"{part}_seconds" in tallies for part in COMPUTE_PARTS)
+        """Whether the hooks follow its loop."""
+        if self.fact(Hooked):
+            return True
+        # Version 0.1 stored neither that fact nor `code_time`. Its hooks show by timing each part of a step.
+        is_old = self.trainer is not None and self.trainer.code_time is None
+        return is_old and all(f"{part}_seconds" in self.tables(tables.COUNTERS) for part in COMPUTE_PARTS)
 
     @property
     def has_waits(self) -> bool:

@@ -11,13 +11,17 @@ from watchtrain.model.states import combined_state
 from watchtrain.records import tables
 from watchtrain.records.decoder import Decoder
 from watchtrain.records.findings import Finding
-from watchtrain.records.lifecycle import Dropped, Ending, Notice, Opening, Plan, State, Trainer
+from watchtrain.records.lifecycle import Dropped, Ending, Muted, Notice, Opening, Plan, State, Trainer
 from watchtrain.records.registry import Record, is_fact
 from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import Site, SiteNumber, Stacks
 from watchtrain.records.wire import Presence
 
+# Judgements that bound memory. The collector that follows a whole cluster keeps fewer rows of each rank
+# beyond the first few.
 _MAX_ONSETS = 1000
+_MAX_RANKS_IN_FULL = 16
+_KEEP_OF_OTHER_RANKS = 128
 
 
 @dataclass
@@ -91,6 +95,11 @@ class Run:
         return min((host.presence.age_seconds for host in self.hosts), default=0.0)
 
     @property
+    def muted(self) -> set[str]:
+        """The kinds of finding that the user asked to leave out."""
+        return {kind for host in self.hosts for fact in host.facts(Muted) for kind in fact.kinds}
+
+    @property
     def dropped(self) -> int:
         return sum(dropped.steps for rank in self.ranks.values() for dropped in rank.facts(Dropped))
 
@@ -162,8 +171,9 @@ class Run:
 
     def _rank(self, number: int, host: Host) -> Rank:
         if number not in self.ranks:
-            # The collector that follows a whole cluster keeps less of each rank beyond the first few.
-            keep = min(self._keep, 128) if self._keep and len(self.ranks) >= 16 else self._keep
+            keep = self._keep
+            if keep and len(self.ranks) >= _MAX_RANKS_IN_FULL:
+                keep = min(keep, _KEEP_OF_OTHER_RANKS)
             self.ranks[number] = Rank(number, host, self._sites, keep)
         return self.ranks[number]
 

@@ -69,8 +69,17 @@ class Table:
         """A view of the rows with `start < time <= end`."""
         first, stop = self.time.searchsorted((start, end), "right")
         view = Table(())
-        view._index, view._data = self._index, self._data[:, first:stop]
+        view._index = self._index
+        view._data = self._data[:, first:stop]
         view._size = view._data.shape[1]
+        return view
+
+    def shifted(self, seconds: float) -> "Table":
+        """The same rows, with that much added to their times."""
+        view = self.between()
+        if seconds:
+            view._data = view._data.copy()
+            view._data[0] += seconds
         return view
 
     def mean(self, column: str) -> float | None:
@@ -104,9 +113,8 @@ class Table:
         starts = np.unique(old[0].searchsorted(edges))
         known = np.isfinite(old)
         with np.errstate(invalid="ignore", over="ignore"):
-            means = np.add.reduceat(np.where(known, old, 0), starts, 1) / np.add.reduceat(
-                known, starts, 1, int
-            )
+            sums = np.add.reduceat(np.where(known, old, 0), starts, axis=1)
+            means = sums / np.add.reduceat(known, starts, axis=1, dtype=int)
         self._data = np.concatenate([means, self._data[:, self._size - self.keep : self._size]], axis=1)
         self._size = self._data.shape[1]
 

@@ -8,9 +8,16 @@ import numpy as np
 from watchtrain.model.rank import COMPUTE_PARTS, Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
+from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT
 
+# These are judgements.
+# The ETA looks far enough back to take in validations and checkpoints, and over several steps at least.
 _ETA_WINDOW_SECONDS = 900.0
+_MIN_ETA_STEPS = 10
+# Beyond this, adding up the steps themselves is slow, and their sums by the second are as good.
 _MAX_ROWS_SUMMED = 50_000
+# The GPU's timer covers only some steps, and less time than this is too small a sample.
+_MIN_GPU_TIMED_SECONDS = 0.5
 
 
 class TimeSplit(NamedTuple):
@@ -51,6 +58,19 @@ def pace(rank: Rank, start: float = -math.inf, end: float = math.inf) -> Pace | 
     return Pace(rows.total("step_seconds") / count, wait, round(count))
 
 
+def pace_in_attempt(rank: Rank, start: float = -math.inf, end: float = math.inf) -> Pace | None:
+    """As `pace`, for the latest attempt's steps, and with times on its host's clock."""
+    return pace(rank, max(start, rank.started) + rank.clock_shift, end + rank.clock_shift)
+
+
+def gpu_wait_share(rank: Rank, since: float) -> float | None:
+    """The share of its time in which the GPU itself stood idle for want of a batch, if that was timed."""
+    timed = rank.counter_total(GPU_TIMED, since) or 0.0
+    if timed < _MIN_GPU_TIMED_SECONDS:
+        return None
+    return min((rank.counter_total(GPU_WAIT, since) or 0.0) / timed, 1.0)
+
+
 def recent_pace(rank: Rank, seconds: float = 10.0) -> Pace | None:
     """Over the last seconds in which the rank made steps."""
     last = rank.history.pace.last("time")
@@ -64,12 +84,12 @@ def phase_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -
         rows = table.between(start)
         overlap = np.minimum(rows.time, end) - np.maximum(rows.time - rows["seconds"], start)
         seconds[name] = float(np.nansum(overlap.clip(0)))
-    pulse = rank.pulse
-    if pulse and pulse.phase in (tables.VALIDATION, tables.TEST, tables.CHECKPOINT):
-        began = pulse.time - pulse.phase_seconds
-        if not len(rank.table(tables.PHASES, pulse.phase).between(began)):
-            under_way = max(min(pulse.time, end) - max(began, start), 0.0)
-            seconds[pulse.phase] = seconds.get(pulse.phase, 0.0) + under_way
+    heartbeat = rank.pulse
+    if heartbeat and heartbeat.phase in (tables.VALIDATION, tables.TEST, tables.CHECKPOINT):
+        began = heartbeat.time - heartbeat.phase_seconds
+        if not len(rank.table(tables.PHASES, heartbeat.phase).between(began)):
+            under_way = max(min(heartbeat.time, end) - max(began, start), 0.0)
+            seconds[heartbeat.phase] = seconds.get(heartbeat.phase, 0.0) + under_way
     return seconds
 
 
@@ -78,14 +98,16 @@ def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> T
     steps = pace(rank, start, end) or Pace(0.0, None, 0)
     stepping = steps.step_seconds * steps.steps
     wait = (steps.wait_seconds or 0.0) * steps.steps
-    pulse = rank.pulse
+    heartbeat = rank.pulse
     if (
-        pulse
-        and pulse.fetching
-        and pulse.phase == tables.TRAINING
-        and not rank.history.steps.between(pulse.time)
+        heartbeat
+        and heartbeat.fetching
+        and heartbeat.phase == tables.TRAINING
+        and not rank.history.steps.between(heartbeat.time)
     ):
-        still_waiting = max(min(pulse.time, end) - max(pulse.time - pulse.idle_seconds, start), 0.0)
+        still_waiting = max(
+            min(heartbeat.time, end) - max(heartbeat.time - heartbeat.idle_seconds, start), 0.0
+        )
         stepping += still_waiting
         wait += still_waiting
     phases = phase_seconds(rank, start, end)
@@ -148,9 +170,10 @@ def wall_seconds_per_step(rank: Rank) -> float | None:
         return None
     resumed = max([rank.started + rank.clock_shift, *(time for time, _ in rank.history.resumes[-1:])])
     earliest = int(steps.time.searchsorted(resumed))
-    earliest += bool(earliest < len(steps) and not steps["step"][earliest])
+    if earliest < len(steps) and not steps["step"][earliest]:
+        earliest += 1  # values logged before training have the step 0
     window_start = int(steps.time.searchsorted(steps.time[-1] - _ETA_WINDOW_SECONDS))
-    first = max(earliest, min(window_start, len(steps) - 10))
+    first = max(earliest, min(window_start, len(steps) - _MIN_ETA_STEPS))
     if first >= len(steps) - 1 or steps["step"][-1] <= steps["step"][first]:
         return None
     return float((steps.time[-1] - steps.time[first]) / (steps["step"][-1] - steps["step"][first]))

@@ -79,6 +79,10 @@ class Stacks(NamedTuple):
     stacks: tuple[Stack, ...]
 
 
+# The part of torch that a sample was in. `parallel` is a wrapper's own code, such as DDP's or FSDP's.
+TorchPart = Literal["", "module", "backward", "optimizer", "parallel", "collective"]
+
+
 class Site(NamedTuple):
     """What the sampler counts time against."""
 
@@ -87,6 +91,7 @@ class Site(NamedTuple):
     phase: str
     fetching: bool  # the trainer was waiting for a batch
     worker: bool
+    inside: TorchPart = ""
 
 
 @fact(113)

@@ -67,10 +67,10 @@ def outlasts_job(run: Run) -> bool:
 
 def activity(run: Run) -> str:
     """What the run is doing instead of making steps, or ""."""
-    pulse = run.lead.pulse if run.lead else None
-    if pulse and pulse.compiling:
+    heartbeat = run.lead.pulse if run.lead else None
+    if heartbeat and heartbeat.compiling:
         return "compiling"
-    return pulse.phase if pulse and pulse.phase != tables.TRAINING else ""
+    return heartbeat.phase if heartbeat and heartbeat.phase != tables.TRAINING else ""
 
 
 def ranks_and_nodes(run: Run) -> str:

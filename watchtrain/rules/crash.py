@@ -95,14 +95,14 @@ def restart_expected(run: Run) -> bool:
 
 def memory_figures(rank: Rank) -> Iterator[str]:
     """The latest that are known."""
-    cards = rank.tables(tables.ALLOCATOR)
-    for uuid, table in cards.items():
+    gpus = rank.tables(tables.ALLOCATOR)
+    for uuid, table in gpus.items():
         sizes = {name: table.last(f"{name}_bytes") for name in ("allocated", "reserved", "peak")}
         held = ", ".join(
             f"{formatting.size(size)} {name}" for name, size in sizes.items() if size is not None
         )
-        card = rank.host.fact(Gpu, uuid)
-        yield f"GPU {card.number} memory {held}" if card and len(cards) > 1 else f"GPU memory {held}"
+        gpu = rank.host.fact(Gpu, uuid)
+        yield f"GPU {gpu.number} memory {held}" if gpu and len(gpus) > 1 else f"GPU memory {held}"
     host = rank.host.table(tables.HOST)
     if (used := host.last("memory_bytes")) is not None:
         yield f"host memory {formatting.size(used)} of {formatting.size(host.last('memory_limit_bytes'))}"

@@ -31,28 +31,28 @@ _PROFILE_LAG_SECONDS = 3.5
 _VARIETY_LAG_SECONDS = 6.5
 
 
-def last_sign_of_work(rank: Rank, pulse: Heartbeat, *, paced: bool) -> float:
+def last_sign_of_work(rank: Rank, heartbeat: Heartbeat, *, paced: bool) -> float:
     """Its time, or that of the last progress if there has been none since."""
-    began = pulse.time - pulse.idle_seconds
-    pulses = rank.table(tables.HEARTBEATS, pulse.phase).between(began + _SENSOR_LAG_SECONDS)
+    began = heartbeat.time - heartbeat.idle_seconds
+    heartbeats = rank.table(tables.HEARTBEATS, heartbeat.phase).between(began + _SENSOR_LAG_SECONDS)
     usage = rank.table(tables.PROCESSES).between(began + _SENSOR_LAG_SECONDS)
-    signs = [pulses.time[pulses["compiling"] > 0], _moving_data(usage, pulse, paced=paced)]
+    signs = [heartbeats.time[heartbeats["compiling"] > 0], _moving_data(usage, heartbeat, paced=paced)]
     # A dataset that rejects sample after sample looks like work, in the trainer or in a loader worker.
     # But batches have a known pace, so one that is long overdue is a stall whatever its code does.
-    batch_overdue = paced and is_amid_batches(pulse)
+    batch_overdue = paced and is_amid_batches(heartbeat)
     if not (batch_overdue and any(loader.num_workers for loader in rank.facts(Loader))):
         signs.append(_busy(usage, "worker_cpu_cores"))
     if not batch_overdue:
-        varied = pulses.between(began + _VARIETY_LAG_SECONDS)
+        varied = heartbeats.between(began + _VARIETY_LAG_SECONDS)
         signs.append(varied.time[varied["variety"] >= _MIN_VARIETY])
         signs.append(_changing_memory(usage, paced=paced))
         signs.append(_busy_in_several_places(rank, usage, began))
     return float(np.concatenate(signs).max(initial=began))
 
 
-def is_amid_batches(pulse: Heartbeat) -> bool:
+def is_amid_batches(heartbeat: Heartbeat) -> bool:
     """Whether it waits for a batch of a pass that has given some."""
-    return pulse.fetching and pulse.batches > 0
+    return heartbeat.fetching and heartbeat.batches > 0
 
 
 def _busy(usage: Table, column: str) -> Floats:
@@ -62,9 +62,9 @@ def _busy(usage: Table, column: str) -> Floats:
     return np.asarray(usage.time[_BUSY_READINGS - 1 :][windows.all(axis=1)])
 
 
-def _moving_data(usage: Table, pulse: Heartbeat, *, paced: bool) -> Floats:
+def _moving_data(usage: Table, heartbeat: Heartbeat, *, paced: bool) -> Floats:
     reading = usage["read_bytes_per_second"] > _MIN_BYTES_PER_SECOND
-    if paced and pulse.phase == tables.TRAINING and not pulse.fetching:
+    if paced and heartbeat.phase == tables.TRAINING and not heartbeat.fetching:
         reading &= ~(usage["workers"] > 0)  # they go on reading ahead after the trainer has stopped
     return usage.time[reading | (usage["written_bytes_per_second"] > _MIN_BYTES_PER_SECOND)]
 

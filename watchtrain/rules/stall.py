@@ -160,8 +160,8 @@ def _doing(culprit: Stack, *, among_ranks: bool) -> str:
 
 def _stacks_since_stuck(rank: Rank) -> list[Stack]:
     """Those taken for the stall, which know what each process is doing and include the workers."""
-    pulse = rank.pulse
-    began = pulse.time - pulse.idle_seconds if pulse else rank.now
+    heartbeat = rank.pulse
+    began = heartbeat.time - heartbeat.idle_seconds if heartbeat else rank.now
     taken = rank.host.stacks.get("idle")
     own = (
         [stack for stack in taken.stacks if stack.rank == rank.number] if taken and taken.time > began else []
@@ -192,10 +192,10 @@ def _usualness(group: list[Rank], stacks: dict[Rank, list[Stack]]) -> tuple[int,
 
 
 def _moment(rank: Rank) -> str:
-    pulse = rank.pulse
-    phase = pulse.phase if pulse else tables.TRAINING
+    heartbeat = rank.pulse
+    phase = heartbeat.phase if heartbeat else tables.TRAINING
     when = f"after step {rank.step:,}" if rank.step else "before the first step"
-    waiting = ", waiting for a batch" if pulse and pulse.fetching else ""
+    waiting = ", waiting for a batch" if heartbeat and heartbeat.fetching else ""
     return f"{when}, {phase if phase == tables.BETWEEN_EPOCHS else f'in {phase}'}{waiting}"
 
 
@@ -235,8 +235,8 @@ def _advice(rank: Rank, culprit: Stack | None) -> str:
 
 
 def _advice_for_ranks(odd: Rank) -> str | None:
-    pulse = odd.pulse
-    if odd.state == "finished" or (pulse and pulse.phase == tables.BETWEEN_EPOCHS):
+    heartbeat = odd.pulse
+    if odd.state == "finished" or (heartbeat and heartbeat.phase == tables.BETWEEN_EPOCHS):
         return "It left the loop before the others: give every rank as many batches, or use DDP's join()."
     if odd.state != "running" or silent_seconds(odd):
         return f"The other ranks wait for it in vain: check {odd.host.name}, and end the job."

@@ -64,8 +64,8 @@ def silent_seconds(rank: Rank) -> float:
 
 def is_paused(rank: Rank) -> bool:
     """At a prompt, reading standard input, or in a debugger."""
-    pulse = rank.pulse
-    return pulse is not None and pulse.phase == tables.PAUSED
+    heartbeat = rank.pulse
+    return heartbeat is not None and heartbeat.phase == tables.PAUSED
 
 
 def is_suspended(rank: Rank) -> bool:
@@ -80,25 +80,25 @@ def is_past_last_step(rank: Rank) -> bool:
 
 def standstill(rank: Rank, thresholds: Thresholds, harmless_seconds: float = 0.0) -> Standstill:
     """`harmless_seconds` is the length of a pause that has repeatedly ended by itself."""
-    pulse = rank.pulse
-    if pulse is None or pulse.phase == tables.PAUSED or rank.state != "running":
+    heartbeat = rank.pulse
+    if heartbeat is None or heartbeat.phase == tables.PAUSED or rank.state != "running":
         return Standstill(0.0, 0.0, math.inf)
-    since_prompt = pulse.time - (rank.table(tables.HEARTBEATS, tables.PAUSED).last("time") or -math.inf)
-    if since_prompt < pulse.idle_seconds and not pulse.fetching:
+    since_prompt = heartbeat.time - (rank.table(tables.HEARTBEATS, tables.PAUSED).last("time") or -math.inf)
+    if since_prompt < heartbeat.idle_seconds and not heartbeat.fetching:
         return Standstill(0.0, 0.0, math.inf)  # a notebook's next cell need have nothing to do with training
-    idle = min(pulse.idle_seconds, since_prompt)
+    idle = min(heartbeat.idle_seconds, since_prompt)
     if not is_suspended(rank):
         idle = min(idle, _seconds_since_suspended(rank))
     silent = silent_seconds(rank)
     if idle + silent < thresholds.stall_seconds / 2:
         return Standstill(idle, idle, thresholds.stall_seconds)
-    paced = _paced_timeout(rank, pulse, thresholds)
+    paced = _paced_timeout(rank, heartbeat, thresholds)
     if paced is None:
-        timeout = _unpaced_timeout(rank, pulse, thresholds)
+        timeout = _unpaced_timeout(rank, heartbeat, thresholds)
     else:
-        timeout = paced * (_TIMES_IF_BUSY if _may_be_one_long_call(rank, pulse) else 1)
+        timeout = paced * (_TIMES_IF_BUSY if _may_be_one_long_call(rank, heartbeat) else 1)
     timeout = max(timeout, _TIMES_RECURRING_GAP * harmless_seconds)
-    quiet = min(idle, pulse.time - last_sign_of_work(rank, pulse, paced=paced is not None))
+    quiet = min(idle, heartbeat.time - last_sign_of_work(rank, heartbeat, paced=paced is not None))
     return Standstill(idle + silent, quiet + silent, timeout)
 
 
@@ -113,48 +113,55 @@ def _seconds_since_suspended(rank: Rank) -> float:
     return rank.now - seen.time if seen and seen.time >= rank.started else math.inf
 
 
-def _may_be_one_long_call(rank: Rank, pulse: Heartbeat) -> bool:
+def _may_be_one_long_call(rank: Rank, heartbeat: Heartbeat) -> bool:
     """Numerical libraries release the GIL while they compute, so the trainer's sampler goes on."""
-    return pulse.variety > 0 and not is_amid_batches(pulse) and _recent(rank, "cpu_cores") > BUSY_CORES
+    return (
+        heartbeat.variety > 0 and not is_amid_batches(heartbeat) and _recent(rank, "cpu_cores") > BUSY_CORES
+    )
 
 
-def _paced_timeout(rank: Rank, pulse: Heartbeat, thresholds: Thresholds) -> float | None:
+def _paced_timeout(rank: Rank, heartbeat: Heartbeat, thresholds: Thresholds) -> float | None:
     """None where the rank has shown no pace that it can be held to."""
     least = thresholds.stall_seconds
     if is_past_last_step(rank):
         return None
-    if pulse.phase != tables.TRAINING and _recent(rank, "cpu_cores", "worker_cpu_cores") > _COMPUTING_CORES:
+    if (
+        heartbeat.phase != tables.TRAINING
+        and _recent(rank, "cpu_cores", "worker_cpu_cores") > _COMPUTING_CORES
+    ):
         return None
     steps = usual_step_seconds(rank)
-    if pulse.phase in (tables.TRAINING, tables.BETWEEN_EPOCHS):
+    if heartbeat.phase in (tables.TRAINING, tables.BETWEEN_EPOCHS):
         if len(steps) < _STEPS_FOR_A_PACE:
             return None
         usual = max(
             _TIMES_MEDIAN_STEP * np.median(steps), _TIMES_SLOW_STEP * np.percentile(steps, 95, method="lower")
         )
-        if pulse.phase == tables.TRAINING:
+        if heartbeat.phase == tables.TRAINING:
             gaps = rank.history.pace["longest_seconds"][1:]
         else:
-            gaps = rank.table(tables.PHASES, pulse.phase)["seconds"]
+            gaps = rank.table(tables.PHASES, heartbeat.phase)["seconds"]
         # Longer gaps either showed signs of work, and need no allowance, or come as `harmless_seconds`.
         gaps = gaps[gaps < least]
         recurring = float(np.partition(gaps, -2)[-2]) if len(gaps) > 1 else 0.0
-        return max(least, float(usual), _TIMES_RECURRING_GAP * recurring, _epoch_start_timeout(rank, pulse))
-    is_custom = pulse.phase not in (tables.CHECKPOINT, tables.STARTUP, tables.VALIDATION, tables.TEST)
-    awaits_batch = pulse.fetching and pulse.phase != tables.STARTUP
-    repeats = len(rank.table(tables.PHASES, pulse.phase)) if is_custom or awaits_batch else 0
-    if max(pulse.batches, repeats) >= _BATCHES_FOR_A_PACE:
-        return max(least, _TIMES_MEDIAN_STEP * _longest_earlier_gap(rank, pulse))
+        return max(
+            least, float(usual), _TIMES_RECURRING_GAP * recurring, _epoch_start_timeout(rank, heartbeat)
+        )
+    is_custom = heartbeat.phase not in (tables.CHECKPOINT, tables.STARTUP, tables.VALIDATION, tables.TEST)
+    awaits_batch = heartbeat.fetching and heartbeat.phase != tables.STARTUP
+    repeats = len(rank.table(tables.PHASES, heartbeat.phase)) if is_custom or awaits_batch else 0
+    if max(heartbeat.batches, repeats) >= _BATCHES_FOR_A_PACE:
+        return max(least, _TIMES_MEDIAN_STEP * _longest_earlier_gap(rank, heartbeat))
     return None
 
 
-def _epoch_start_timeout(rank: Rank, pulse: Heartbeat) -> float:
-    if not pulse.fetching or pulse.batches:
+def _epoch_start_timeout(rank: Rank, heartbeat: Heartbeat) -> float:
+    if not heartbeat.fetching or heartbeat.batches:
         return 0.0
     return _TIMES_LONGEST_PHASE_GAP * float(rank.table(tables.EPOCHS)["first_wait_seconds"].max(initial=0.0))
 
 
-def _unpaced_timeout(rank: Rank, pulse: Heartbeat, thresholds: Thresholds) -> float:
+def _unpaced_timeout(rank: Rank, heartbeat: Heartbeat, thresholds: Thresholds) -> float:
     timeout = thresholds.phase_stall_seconds
     if _recent(rank, "storage_cores") > _STORAGE_CORES:
         timeout *= _TIMES_IF_ON_STORAGE
@@ -162,11 +169,13 @@ def _unpaced_timeout(rank: Rank, pulse: Heartbeat, thresholds: Thresholds) -> fl
         timeout *= _TIMES_IF_BUSY
     steps = usual_step_seconds(rank)
     usual = _TIMES_MEDIAN_STEP * float(np.median(steps)) if len(steps) else 0.0
-    return max(timeout, usual, _TIMES_LONGEST_PHASE_GAP * _longest_earlier_gap(rank, pulse))
+    return max(timeout, usual, _TIMES_LONGEST_PHASE_GAP * _longest_earlier_gap(rank, heartbeat))
 
 
-def _longest_earlier_gap(rank: Rank, pulse: Heartbeat) -> float:
-    earlier = rank.table(tables.HEARTBEATS, pulse.phase).between(end=pulse.time - pulse.idle_seconds)
+def _longest_earlier_gap(rank: Rank, heartbeat: Heartbeat) -> float:
+    earlier = rank.table(tables.HEARTBEATS, heartbeat.phase).between(
+        end=heartbeat.time - heartbeat.idle_seconds
+    )
     return float(earlier["idle_seconds"].max(initial=0.0))
 
 

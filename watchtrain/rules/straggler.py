@@ -5,6 +5,7 @@ less what may be waiting for other ranks. That is measured in several ways, the 
 window is on its own host's clock.
 """
 
+import enum
 import itertools
 import math
 import re
@@ -19,28 +20,50 @@ from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.hardware import CudaDevice
-from watchtrain.records.stacks import Site
+from watchtrain.records.stacks import Frame, Site
 from watchtrain.rules.rule import Context, Rule
 
+# The limits are judgements, unless a comment gives their source.
+# The window is short enough to notice a recovery, and grows for slow steps until it holds several.
 _WINDOW_SECONDS = 20.0
 _MIN_SECONDS = 5.0
 _MIN_STEPS = 4
-# Of the wall time: what the others must lose, for the finding to fire and for it to stay.
+_MIN_ROWS = 3
+# The share of their time that the others must lose, for the finding to fire and for it to stay.
 _MIN_LOSS = 0.15
 _MIN_LOSS_TO_STAY = 0.1
+# The trainer's sampler takes this many. From it follows how far two sampled shares differ by chance.
 _SAMPLES_PER_SECOND = 10
+# Two sampled shares each have a variance of at most a quarter for one sample, so their difference a half.
+_MAX_VARIANCE = 0.5
 _NOISE_DEVIATIONS = 3.5
-_LOCKSTEP_RATIO = 1.25
+# Ranks whose rates of steps differ by more than this are not waiting for one another.
+_MAX_LOCKSTEP_RATIO = 1.25
 # A rank whose GPU is this busy is not held back by what its Python does meanwhile.
 _BUSY_GPU = 0.9
+# A straggler is slow in each of this many parts of the window.
+_PARTS = 3
 
-# Where a rank may be waiting for others, from the surest down. A line that matches none is its own work.
-_WAITING_PLACES = (
-    r"all_?(reduce|gather|to_all)|reduce_scatter|barrier|broadcast|wait_for_everyone|\bdist\.|"
-    r"(?<!torch)\.(gather|reduce|recv|wait)\w*\(|Accelerator\.(gather|reduce)|Metric\.|sync_dist",
-    r"backward|Trainer\.|\.(item|cpu|tolist|numpy)\(\)|synchronize|float\(",
-    r"Parallel\.|Engine\.|Fabric|GradScaler|Optimizer\.|Module\.|clip_grad_norm|SyncBatchNorm",
-)
+
+class _Waiting(enum.IntEnum):
+    """How likely it is that a sample shows a rank waiting for the others."""
+
+    NO = 0
+    POSSIBLY = 1  # in a library's code that communicates now and then
+    PROBABLY = 2  # in backward, which averages the gradients, or waiting for the GPU, which does so
+    SURELY = 3  # in a collective
+
+
+# Libraries' functions, as the sampler names them. These may wait in native code, beneath any frame of torch.
+_WAITING_CALLS = {
+    _Waiting.SURELY: re.compile(r"Accelerator\.(gather|reduce)|wait_for_everyone|Metric\."),
+    _Waiting.PROBABLY: re.compile(r"Trainer\.|synchronize"),
+    _Waiting.POSSIBLY: re.compile(r"Engine\.|Fabric|GradScaler|Optimizer\.|clip_grad_norm|SyncBatchNorm"),
+}
+_WAITING_PARTS = {"collective": _Waiting.SURELY, "backward": _Waiting.PROBABLY, "parallel": _Waiting.POSSIBLY}
+# torch's `Work.wait` and mpi4py's methods are native, and leave no frame. Where the stack ends at the
+# user's own line, that line's text confirms that the native call is one of them.
+_NATIVE_WAIT = re.compile(r"\.(wait|barrier|allreduce|allgather|bcast|recv)\(", re.IGNORECASE)
 _PHASE_WORDS = {
     "forward": "the forward pass",
     "backward": "the backward pass",
@@ -55,6 +78,7 @@ class _Window(NamedTuple):
     end: float
     pace: timing.Pace
     sampled: dict[Site, float]  # the trainer's, while training
+    gpu_waits: set[Frame]  # the lines at which it waited for the GPU's work
 
     @property
     def seconds(self) -> float:
@@ -69,32 +93,36 @@ _Measure = Callable[[_Window], float | None]
 
 
 def _window(rank: Rank, start: float, end: float) -> _Window | None:
-    pace = timing.pace(rank, start + rank.clock_shift, end + rank.clock_shift)
+    pace = timing.pace_in_attempt(rank, start, end)
     if pace is None:
         return None
     sites = rank.profile.seconds(start, end).items()
     sampled = {site: seconds for site, seconds in sites if not site.worker and site.phase == tables.TRAINING}
-    return _Window(rank, start, end, pace, sampled)
+    lines = hot_lines(rank, start, end) if rank.facts(CudaDevice) else []
+    return _Window(rank, start, end, pace, sampled, {line.frame for line in lines if line.waits_for_gpu})
 
 
 def _recent(rank: Rank) -> _Window | None:
     """Without the first second of steps, which holds the start-up's work."""
-    seconds = rank.history.pace.between(rank.started + rank.clock_shift).time
-    if len(seconds) < 3 or rank.state != "running":
+    times = rank.attempt_pace.time
+    if len(times) < _MIN_ROWS or rank.state != "running":
         return None
-    end = seconds[-1] - rank.clock_shift
-    start = min(end - _WINDOW_SECONDS, seconds[max(len(seconds) - 1 - 2 * _MIN_STEPS, 0)] - rank.clock_shift)
-    window = _window(rank, max(start, seconds[0] - rank.clock_shift), end)
+    end = times[-1]
+    start = min(end - _WINDOW_SECONDS, times[max(len(times) - 1 - 2 * _MIN_STEPS, 0)])
+    window = _window(rank, max(start, times[0]), end)
     return window if window and window.seconds >= _MIN_SECONDS and window.pace.steps >= _MIN_STEPS else None
 
 
-@lru_cache(4096)
-def _waiting_likelihood(site: Site) -> int:
-    """From 0, for the rank's own work, up."""
-    text = "" if site.fetching else f"{site.call} {site.frame.text}"
-    return next(
-        (len(_WAITING_PLACES) - n for n, place in enumerate(_WAITING_PLACES) if re.search(place, text)), 0
-    )
+@lru_cache(maxsize=4096)
+def _waiting(site: Site, waits_for_gpu: bool) -> _Waiting:
+    if site.fetching:
+        return _Waiting.NO
+    if not site.call and _NATIVE_WAIT.search(site.frame.text):
+        return _Waiting.SURELY
+    signs = [level for level, pattern in _WAITING_CALLS.items() if pattern.search(site.call)]
+    if waits_for_gpu:
+        signs.append(_Waiting.PROBABLY)
+    return max([_WAITING_PARTS.get(site.inside, _Waiting.NO), *signs])
 
 
 def _data_wait(window: _Window) -> float | None:
@@ -102,11 +130,15 @@ def _data_wait(window: _Window) -> float | None:
     return None if wait is None else wait * window.pace.steps / window.seconds
 
 
-def _sampled_up_to(likelihood: int) -> _Measure:
+def _sampled_up_to(level: _Waiting) -> _Measure:
+    """Counts as a rank's own work the samples that are no likelier than this to be waits."""
+
     def measure(window: _Window) -> float | None:
         total = sum(window.sampled.values())
         own = sum(
-            seconds for site, seconds in window.sampled.items() if _waiting_likelihood(site) <= likelihood
+            seconds
+            for site, seconds in window.sampled.items()
+            if _waiting(site, site.frame in window.gpu_waits) <= level
         )
         return own / total * window.stepping_share if total else None
 
@@ -118,20 +150,20 @@ def _outside_backward(window: _Window) -> float | None:
     return None if backward is None else max(window.stepping_share - backward / window.seconds, 0.0)
 
 
-# With whether they are sampled, and so noisy.
+# Each measure of a rank's own work, and whether it is sampled, and so noisy.
 _MEASURES: tuple[tuple[_Measure, bool], ...] = (
     (_data_wait, False),
-    (_sampled_up_to(0), True),
-    (_sampled_up_to(1), True),
+    (_sampled_up_to(_Waiting.NO), True),
+    (_sampled_up_to(_Waiting.POSSIBLY), True),
     (_outside_backward, False),
-    (_sampled_up_to(2), True),
+    (_sampled_up_to(_Waiting.PROBABLY), True),
 )
 
 
 def _check(context: Context) -> Iterator[Finding]:
     windows = list(filter(None, map(_recent, context.ranks))) if len(context.ranks) > 1 else []
     rates = sorted(window.pace.steps / window.seconds for window in windows)
-    if len(windows) < 2 or rates[-1] > _LOCKSTEP_RATIO * rates[0]:
+    if len(windows) < 2 or rates[-1] > _MAX_LOCKSTEP_RATIO * rates[0]:
         return  # tasks that go at their own pace wait for nobody
     least = _MIN_LOSS_TO_STAY if context.is_firing("straggler") else _MIN_LOSS
     for measure, is_sampled in _MEASURES:
@@ -140,9 +172,8 @@ def _check(context: Context) -> Iterator[Finding]:
             continue
         shares.sort(key=lambda pair: pair[0])
         usual_share, usual = shares[(len(shares) - 1) // 2]
-        noise = (
-            _NOISE_DEVIATIONS * math.sqrt(0.5 / (usual.seconds * _SAMPLES_PER_SECOND)) if is_sampled else 0.0
-        )
+        samples = usual.seconds * _SAMPLES_PER_SECOND
+        noise = _NOISE_DEVIATIONS * math.sqrt(_MAX_VARIANCE / samples) if is_sampled else 0.0
         bar = max(usual_share + max(least, noise), usual_share * context.thresholds.straggler_ratio)
         slow = [
             window
@@ -159,15 +190,15 @@ def _check(context: Context) -> Iterator[Finding]:
 
 
 def _is_steady(window: _Window, usual: _Window, measure: _Measure, least: float) -> bool:
-    """One long pause, such as a checkpoint that only one rank writes, is not in every third."""
+    """One long pause, such as a checkpoint that one rank writes, does not show in every part."""
 
-    def thirds(whole: _Window) -> Iterator[float]:
-        edges = (whole.start + whole.seconds * third / 3 for third in range(4))
+    def parts(whole: _Window) -> Iterator[float]:
+        edges = (whole.start + whole.seconds * part / _PARTS for part in range(_PARTS + 1))
         for start, end in itertools.pairwise(edges):
-            third = _window(whole.rank, start, end)
-            yield (measure(third) or 0.0) if third else math.nan
+            part = _window(whole.rank, start, end)
+            yield (measure(part) or 0.0) if part else math.nan
 
-    return all(own - theirs > least for own, theirs in zip(thirds(window), thirds(usual), strict=True))
+    return all(own - theirs > least for own, theirs in zip(parts(window), parts(usual), strict=True))
 
 
 def _waits_out_a_phase(window: _Window, usual: _Window, excess: float) -> bool:
@@ -176,14 +207,13 @@ def _waits_out_a_phase(window: _Window, usual: _Window, excess: float) -> bool:
 
 
 def _gpu_is_busy(window: _Window) -> bool:
-    cards = (window.rank.host.table(tables.GPU, card.subject) for card in window.rank.facts(CudaDevice))
-    return any(
-        (card.between(window.start, window.end).mean("utilization") or 0) > _BUSY_GPU for card in cards
-    )
+    gpus = (window.rank.host.table(tables.GPU, gpu.subject) for gpu in window.rank.facts(CudaDevice))
+    return any((gpu.between(window.start, window.end).mean("utilization") or 0) > _BUSY_GPU for gpu in gpus)
 
 
 def _describe(slow: list[_Window], usual: _Window, share: float, usual_share: float) -> Finding:
-    window, rank = slow[0], slow[0].rank
+    window = slow[0]
+    rank = window.rank
     step_seconds = window.seconds / window.pace.steps
     phase, site = _culprit(window, usual, share - usual_share)
     where = site.frame if site else None

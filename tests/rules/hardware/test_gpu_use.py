@@ -9,11 +9,11 @@ from watchtrain.records.lifecycle import Trainer
 from watchtrain.records.stacks import Frame, Site
 
 
-def site(line, text, call=""):
-    return Site(Frame("/src/train.py", line, "main", True, text), call, tables.TRAINING, False, False)
+def site(line, text, call="", inside=""):
+    return Site(Frame("/src/train.py", line, "main", True, text), call, tables.TRAINING, False, False, inside)
 
 
-FORWARD = site(10, "outputs = model(inputs)", "Net.forward")
+FORWARD = site(10, "outputs = model(inputs)", "Net.forward", "module")
 ITEM = site(14, "total += loss.item()")
 SCORE = site(16, "score = roc_auc_score(y, p)", "sklearn.roc_auc_score")
 
@@ -63,6 +63,13 @@ def test_the_gpus_own_wait_stands_over_the_hosts(host):
 def test_the_cause_is_read_from_the_lines(host, lines, where, words):
     host.train(30, using(host, 0.35, lines), steps_per_second=20)
     assert (host.finding.where, words in host.finding.message) == (where, True)
+
+
+@pytest.mark.parametrize(("inside", "is_named"), [("", True), ("module", False)])
+@pytest.mark.parametrize("text", ["report = model_card(net(x))", "y = f(x)"])
+def test_the_stack_tells_the_models_work_whatever_the_line_says(host, text, inside, is_named):
+    host.train(30, using(host, 0.35, {site(9, text, inside=inside): 1.0}), steps_per_second=20)
+    assert ("the host spends" in host.finding.message) == is_named
 
 
 def test_waiting_in_item_for_a_busy_gpu_is_healthy(host):

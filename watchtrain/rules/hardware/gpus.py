@@ -54,8 +54,8 @@ class TrainingTime:
     def __init__(self, context: Context) -> None:
         rank = context.ranks[0]
         steps = rank.history.pace.between(rank.started + rank.clock_shift).time - rank.clock_shift
-        pulses = rank.table(tables.HEARTBEATS, tables.TRAINING).between(context.now - _OLDEST_SECONDS)
-        compiled = pulses.time[pulses["compiling"] > 0][-1:]
+        heartbeats = rank.table(tables.HEARTBEATS, tables.TRAINING).between(context.now - _OLDEST_SECONDS)
+        compiled = heartbeats.time[heartbeats["compiling"] > 0][-1:]
         self._end = float(steps[-1]) if len(steps) else -np.inf
         self._start = max([context.now - _OLDEST_SECONDS, *steps[:1], *compiled]) + _READING_SECONDS
         recent = [

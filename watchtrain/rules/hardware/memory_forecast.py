@@ -99,20 +99,20 @@ class Forecaster:
     def _seconds_of_first_pass_left(self) -> float:
         """For how long growth may still be a cache that fills; infinite once it cannot be."""
         rank = self._rank
-        pulse = self._rank.pulse
-        if pulse is None:
+        heartbeat = self._rank.pulse
+        if heartbeat is None:
             return math.inf
-        training = pulse.phase == tables.TRAINING
-        passes = rank.table(tables.EPOCHS) if training else rank.table(tables.PHASES, pulse.phase)
+        training = heartbeat.phase == tables.TRAINING
+        passes = rank.table(tables.EPOCHS) if training else rank.table(tables.PHASES, heartbeat.phase)
         if len(passes.between(rank.started)):
             return math.inf
-        lengths = [one.batches or 0 for one in rank.facts(Loader) if one.phase == pulse.phase]
-        lengths += [one.batches for one in rank.facts(PassLength) if one.subject == pulse.phase]
+        lengths = [one.batches or 0 for one in rank.facts(Loader) if one.phase == heartbeat.phase]
+        lengths += [one.batches for one in rank.facts(PassLength) if one.subject == heartbeat.phase]
         batches = max(lengths, default=0)
-        if not 0 < pulse.batches <= batches:
+        if not 0 < heartbeat.batches <= batches:
             return math.inf if training else 0.0
-        seconds = pulse.time - self._first_step if training else pulse.phase_seconds
-        return seconds / pulse.batches * (batches - pulse.batches)
+        seconds = heartbeat.time - self._first_step if training else heartbeat.phase_seconds
+        return seconds / heartbeat.batches * (batches - heartbeat.batches)
 
 
 class Memory(NamedTuple):

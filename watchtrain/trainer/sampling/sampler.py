@@ -5,6 +5,7 @@ a stretch of Python code shorter than that is counted against the call that foll
 """
 
 import enum
+import functools
 import os
 import sys
 import threading
@@ -13,7 +14,7 @@ from collections import deque
 from types import CodeType
 
 from watchtrain.common import procfs, user_code
-from watchtrain.records.stacks import Frame, Site
+from watchtrain.records.stacks import Frame, Site, TorchPart
 from watchtrain.records.wire import Samples
 from watchtrain.trainer.sampling.fetch_frames import is_fetching
 from watchtrain.trainer.sampling.thread_stacks import Entry, stack_of
@@ -38,6 +39,16 @@ _COMPILERS = (
     "numba/core/compiler.py",
     "tensorflow/python/framework/func_graph.py",
 )
+# The first match counts, so a file stands before its folder.
+_TORCH_PARTS: dict[str, TorchPart] = {
+    "/torch/distributed/distributed_c10d.py": "collective",
+    "/torch/distributed/_functional_collectives.py": "collective",
+    "/torch/distributed/": "parallel",
+    "/torch/nn/parallel/": "parallel",
+    "/torch/autograd/__init__.py": "backward",
+    "/torch/optim/": "optimizer",
+    "/torch/nn/": "module",
+}
 _DEBUGGERS = ("/bdb.py", "/pydevd.py")
 _DECORATORS = frozenset(("wrapper", "wrapped", "inner", "decorate_context", "fn", "compile_wrapper"))
 # Linux's numbers for `read`, and for the `select` calls in which readline waits.
@@ -92,7 +103,8 @@ class Sampler:
         if self._still_samples >= _STILL_SAMPLES and not (fetching or self._worker):
             self._paused = _waits_for_answer(_native_id(thread))
         if not self._paused:
-            site = Site(place[0], _call_name(call if own else leaf), phase, fetching, self._worker)
+            name = _call_name(call if own else leaf)
+            site = Site(place[0], name, phase, fetching, self._worker, _torch_part(stack, own))
             self._seconds[site] = self._seconds.get(site, 0.0) + seconds
         return seconds if self._paused else 0.0
 
@@ -182,6 +194,25 @@ def _is_interactive() -> bool:
 def _is_loading(stack: list[Entry]) -> bool:
     """A loader worker whose dataset is a library's has none of the user's lines to show."""
     return any(code.co_filename.endswith("data/_utils/fetch.py") for code, _, _ in stack)
+
+
+def _torch_part(stack: list[Entry], own: Entry | None) -> TorchPart:
+    """The innermost one. Above the user's line only a module counts, as that line is then its forward pass.
+
+    An optimizer above it is running a closure, which may do anything, as Lightning's `training_step` does.
+    """
+    is_above = False
+    for entry in stack:
+        is_above = is_above or entry is own
+        part = _torch_part_of(entry[0].co_filename)
+        if part == "module" or (part and not is_above):
+            return part
+    return ""
+
+
+@functools.lru_cache(maxsize=_MAX_CODES)
+def _torch_part_of(file: str) -> TorchPart:
+    return next((part for path, part in _TORCH_PARTS.items() if path in file), "")
 
 
 def _call_name(entry: Entry | None) -> str:
