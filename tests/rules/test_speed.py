@@ -195,3 +195,15 @@ def test_one_long_pause_is_no_pattern():
         host.judge()
     train(host, 20, sites={site(40): 1.0})
     assert not host.fired
+
+
+@pytest.mark.parametrize("clock_seconds", [100, -9000])
+def test_a_later_attempt_is_judged_alike_whatever_its_hosts_clock_says(clock_seconds):
+    first = new_host()
+    train(first, 3)
+    host = FakeHost(rules=RULES, run=first.run, attempt=1, host="node1", time=first.now + clock_seconds)
+    decode = site(31, fetching=True)
+    train(host, 12, wait=0.06, sites={decode: 0.6, site(40): 0.4})
+    assert host.firing["input-bound"].where == decode.frame
+    train(host, 30, sites={site(40): 0.5, site(60, call="torch.save"): 0.5})
+    assert "checkpoints" in host.firing["pauses"].message

@@ -34,6 +34,11 @@ class Heartbeat(NamedTuple):
     variety: int  # different stacks sampled in the last few seconds
     compiling: bool
 
+    @property
+    def progress_time(self) -> float:
+        """When the last step, batch or change of phase was."""
+        return self.time - self.idle_seconds
+
 
 class Rank(Store):
     def __init__(self, number: int, host: Host, sites: list[Site], keep: int | None) -> None:
@@ -110,11 +115,7 @@ class Rank(Store):
         """The latest step's number."""
         steps = self.history.steps
         heartbeat = self.pulse
-        if (
-            heartbeat
-            and heartbeat.step
-            and (not len(steps) or heartbeat.time - heartbeat.idle_seconds > steps.time[-1])
-        ):
+        if heartbeat and heartbeat.step and (not len(steps) or heartbeat.progress_time > steps.time[-1]):
             return heartbeat.step  # steps that a held GIL keeps from being sent
         return int(steps.last("step") or 0)
 

@@ -105,9 +105,7 @@ def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> T
         and heartbeat.phase == tables.TRAINING
         and not rank.history.steps.between(heartbeat.time)
     ):
-        still_waiting = max(
-            min(heartbeat.time, end) - max(heartbeat.time - heartbeat.idle_seconds, start), 0.0
-        )
+        still_waiting = max(min(heartbeat.time, end) - max(heartbeat.progress_time, start), 0.0)
         stepping += still_waiting
         wait += still_waiting
     phases = phase_seconds(rank, start, end)

@@ -17,7 +17,7 @@ from watchtrain.rules.rule import Rule
 
 def all_rules() -> list[Rule]:
     return [
-        # These two name causes, and the next two ask whether they fire.
+        # The rules on hardware and learning ask whether these two have fired, so these come first.
         *leaks.RULES,
         *mistakes.RULES,
         *hardware.RULES,

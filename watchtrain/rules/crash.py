@@ -1,5 +1,6 @@
-"""Why a run died. Read off its endings by whoever looks, as no collector may have outlived it."""
+"""`crash`: why a run died. Each viewer works this out from the endings, as the collector may be dead too."""
 
+import enum
 from collections.abc import Iterator
 
 from watchtrain.common import formatting
@@ -12,9 +13,16 @@ from watchtrain.records.lifecycle import Deadline, Failure, Signalled, Stopped
 from watchtrain.records.stacks import Excerpt, Stack, innermost_own
 from watchtrain.rules.time_limit import last_checkpoint
 
+# The limits are judgements, unless a comment gives their source.
 # Schedulers look at the clock about once a minute, and may send their warning signal early.
 _DEADLINE_BEFORE_SECONDS = 90.0
-# Words by which a rank says only that another one went away.
+# That would be most of a short job, so there the margin is this share of its length, plus a moment.
+_DEADLINE_SHARE = 0.05
+_DEADLINE_MOMENT_SECONDS = 2.0
+# A scheduler may let a job overrun, and then gives it some time to end.
+_DEADLINE_AFTER_SECONDS = 900.0
+_MAX_MESSAGE_LENGTH = 300
+# Errors of Gloo and NCCL that only say that another rank went away.
 _ECHOES = (
     "Connection closed by peer",
     "Connection reset by peer",
@@ -28,6 +36,9 @@ _SIGNAL_DELAY_SECONDS = 0.25
 _SIGTERM_STATUS = 143
 # The last reading is about a second old, and memory may have grown since.
 _NEARLY_FULL_SHARE = 0.9
+GPU_MEMORY_ADVICE = (
+    "Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing."
+)
 _MEMORY_ADVICE = "Ask for more memory, or hold less: fewer workers, less prefetching, no growing lists."
 _SIGNAL_ADVICE = {
     "SIGKILL": "The kernel counted no OOM kill: look for who sent it in the scheduler's log, or in dmesg.",
@@ -36,6 +47,16 @@ _SIGNAL_ADVICE = {
     "SIGABRT": "Native code gave up, as NCCL does on a timeout: see the end of the job's log.",
     "SIGBUS": "Often /dev/shm is full: give the job more shared memory, or use fewer workers.",
 }
+
+
+class _Death(enum.IntEnum):
+    """How a rank died. The earlier in this list, the likelier that it took the others with it."""
+
+    OWN_FAULT = enum.auto()  # an exception, an OOM kill, or a lost node
+    EXITED = enum.auto()
+    VANISHED = enum.auto()
+    LOST_A_PEER = enum.auto()
+    TOLD_TO_STOP = enum.auto()
 
 
 def crash_finding(run: Run) -> Finding | None:
@@ -82,10 +103,8 @@ def restart_expected(run: Run) -> bool:
     if any(host.fact(Signalled) or host.fact(Stopped) for host in run.hosts):
         return False
     for rank in run.current_ranks:
-        settings = (rank.trainer and rank.trainer.settings) or {}
-        used, allowed = (
-            settings.get(f"TORCHELASTIC_{name}", "") for name in ("RESTART_COUNT", "MAX_RESTARTS")
-        )
+        used = rank.settings.get("TORCHELASTIC_RESTART_COUNT", "")
+        allowed = rank.settings.get("TORCHELASTIC_MAX_RESTARTS", "")
         # The agent ends the other ranks with SIGTERM, and passes on the signal that ends itself.
         passed_on = rank.ending and rank.ending.signal in ("SIGTERM", "SIGINT", "SIGHUP")
         if rank.state != "finished" and not passed_on and used.isdecimal() and allowed.isdecimal():
@@ -112,11 +131,12 @@ def _likelihood_of_being_first(rank: Rank) -> tuple[int, int, int]:
     """When one rank dies, the others follow: of a broken connection, or of the launcher's SIGTERM."""
     ending = rank.ending
     if ending is None or ending.oom_kill:
-        order = 2 if ending is None and rank.state == "killed" else 0
+        order = _Death.VANISHED if ending is None and rank.state == "killed" else _Death.OWN_FAULT
     elif ending.failure:
-        order = 3 if any(echo in ending.failure.message for echo in _ECHOES) else 0
+        is_echo = any(echo in ending.failure.message for echo in _ECHOES)
+        order = _Death.LOST_A_PEER if is_echo else _Death.OWN_FAULT
     else:
-        order = 4 if ending.signal in ("SIGTERM", "SIGINT") else 1
+        order = _Death.TOLD_TO_STOP if ending.signal in ("SIGTERM", "SIGINT") else _Death.EXITED
     return order, rank.step, rank.number
 
 
@@ -186,13 +206,10 @@ def _explain_silence(rank: Rank, after: str) -> Finding:
 
 def _explain_exception(failure: Failure, after: str) -> Finding:
     first_line = failure.message.partition("\n")[0]
-    said = f"{failure.type}: {first_line[:300]}".removesuffix(": ")
+    said = f"{failure.type}: {first_line[:_MAX_MESSAGE_LENGTH]}".removesuffix(": ")
     if "out of memory" in first_line and any(name in first_line for name in ("CUDA", "HIP", "XPU", "MPS")):
-        advice = (
-            "Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing."
-        )
         request = ". ".join(first_line.split(". ")[:2])
-        return _crash(f"{failure.type} {after}: {request}", advice, first_line)
+        return _crash(f"{failure.type} {after}: {request}", GPU_MEMORY_ADVICE, first_line)
     in_worker = any(frame.function == "_worker_loop" for frame in failure.frames)
     if "shared memory" in failure.message or "Bus error" in failure.message:
         advice = _SIGNAL_ADVICE["SIGBUS"]
@@ -209,8 +226,9 @@ def _met_deadline(rank: Rank) -> bool:
     deadline = rank.host.fact(Deadline)
     if deadline is None:
         return False
-    margin = min(_DEADLINE_BEFORE_SECONDS, (deadline.time - rank.started) * 0.05 + 2)
-    return -margin <= rank.now - deadline.time <= 10 * _DEADLINE_BEFORE_SECONDS
+    in_short_job = (deadline.time - rank.started) * _DEADLINE_SHARE + _DEADLINE_MOMENT_SECONDS
+    margin = min(_DEADLINE_BEFORE_SECONDS, in_short_job)
+    return -margin <= rank.now - deadline.time <= _DEADLINE_AFTER_SECONDS
 
 
 def _crash(message: str, advice: str, *evidence: str) -> Finding:

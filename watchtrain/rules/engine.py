@@ -11,15 +11,18 @@ from watchtrain.rules.rule import Context, Rule
 from watchtrain.rules.thresholds import Thresholds
 
 # A firing finding's figures are brought up to date this often at first, and more rarely as it ages.
+# Both are judgements: each rewording is stored, so a finding that lasts a week must not fill the disk.
 _REWORD_SECONDS = 5.0
 _REWORD_SHARE_OF_AGE = 0.02
+# The collector's turns come a little early or late. A rule that is nearly due must not wait a whole turn.
+_NEARLY_DUE = 0.9
 
 _Key = tuple[str, str]
 
 
 @dataclass
 class _Episode:
-    """A trouble that a rule sees, from before it fires until it clears."""
+    """Something that a rule sees, from before it fires until it clears."""
 
     rule: Rule
     first_seen: float
@@ -53,7 +56,7 @@ class Engine:
         changes: list[Finding] = []
         scopes = {"host": run.ranks_on(host), "run": run.current_ranks if leads else []}
         for rule in self._rules:
-            if not final and now - self._judged.get(rule, -math.inf) < rule.every_seconds * 0.9:
+            if not final and now - self._judged.get(rule, -math.inf) < rule.every_seconds * _NEARLY_DUE:
                 continue
             self._judged[rule] = now
             context = Context(run, host, scopes[rule.scope], now, self.thresholds, self.firing, final)

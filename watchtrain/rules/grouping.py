@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from watchtrain.model.run import Run
 from watchtrain.records.findings import KINDS, SEVERITIES, Finding, Severity, kind_of
-from watchtrain.records.lifecycle import Muted
 from watchtrain.rules.crash import crash_finding
 
 _PRIORITIES = {kind: place for place, kind in enumerate(KINDS)}
@@ -36,7 +35,6 @@ def finding_groups(run: Run) -> list[FindingGroup]:
 
 def _distinct_findings(run: Run) -> Iterator[Finding]:
     """Hosts that find the same thing give one finding; earlier attempts' findings have cleared."""
-    muted = {kind for host in run.hosts for fact in host.facts(Muted) for kind in fact.kinds}
     alike: dict[tuple[str, str], list[tuple[Finding, str]]] = {}
     for host in run.all_hosts.values():
         for key, finding in host.findings.items():
@@ -47,6 +45,7 @@ def _distinct_findings(run: Run) -> Iterator[Finding]:
             alike.setdefault(key, []).append((finding, host.name))
     if crash := crash_finding(run):
         alike[crash.kind, crash.subject] = [(crash, "")]
+    muted = run.muted
     for (kind, _), found in alike.items():
         finding, host_name = min(found, key=lambda pair: _order(pair[0]))
         others = sorted({name for other, name in found if other.active and name != host_name})

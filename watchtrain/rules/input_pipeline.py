@@ -1,32 +1,58 @@
 """`input-bound` and `oversubscribed`: too little CPU work is done in parallel, or too much."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from watchtrain.common import formatting
+from watchtrain.model import timing
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.model.rank import Rank
+from watchtrain.model.table import Table
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
-from watchtrain.records.hardware import GPU_TIMED, GPU_WAIT, CudaDevice
+from watchtrain.records.hardware import CudaDevice
 from watchtrain.records.lifecycle import Threads, WorkersUseGpu
 from watchtrain.records.observations import Loader
+from watchtrain.records.rows import Floats
+from watchtrain.rules.pauses import MIN_EPOCH_BATCHES
 from watchtrain.rules.rule import Context, Rule
+from watchtrain.rules.stats import used_cores
 
-_WINDOW_ROWS = 30  # seconds, or steps where they are slower than that
+# The limits are judgements, unless a comment gives their source.
+# A row is a second, or a step where steps are slower than that.
+_WINDOW_ROWS = 30
 _MIN_ROWS = 6
 _MIN_SECONDS = 3.0
-_MIN_GPU_SECONDS = 0.5
-_CLEARS_AT = 0.75  # of the threshold
+# The share over the window counts only up to this multiple of the share in its latest third.
+_MAX_RATIO_TO_LATEST = 1.25
+# A finding clears only below this multiple of its threshold, so that it does not flicker.
+_CLEARS_AT = 0.75
 # Handing a batch over from a worker costs about this much, so below it workers cannot help.
 _MIN_WAIT_SECONDS = 0.001
+# A process that uses or waits for this share of a core is bound by the CPU.
 _BUSY_SHARE = 0.6
 
-_CROWDED_RATIO = 2.0  # of threads and processes, to cores
+# These only word the cause and the advice.
+# Loading waits for storage if its processes are blocked on it for this share of a core, or read this much.
+_MIN_STORAGE_CORES = 0.2
+_MIN_READ_BYTES_PER_SECOND = 1e6
+# Starting workers is worth avoiding if it takes this share of an epoch.
+_MIN_RESTART_SHARE = 0.1
+# Workers that wait need no core, but each costs memory: the advice goes up to this, or to twice as many.
+_MAX_WAITING_WORKERS = 8
+# With fewer cores than this, a rank has none to give to a worker.
+_MIN_CORES_FOR_A_WORKER = 1.5
+# Pinning to so few cores, on a machine that has more, is more likely a mistake than a choice.
+_MAX_CORES_PINNED_BY_MISTAKE = 2
+
+# A job is oversubscribed with this many threads or workers for each core, over so many seconds.
+_CROWDED_RATIO = 2.0
 _CROWDED_SECONDS = 6.0
+_MIN_CROWDED_READINGS = 4
 
 
 class _Starvation(NamedTuple):
@@ -45,7 +71,8 @@ def check_input_bound(context: Context) -> Iterator[Finding]:
     limit = context.thresholds.input_bound_share * (_CLEARS_AT if context.is_firing("input-bound") else 1)
     if worst is None or worst.share < limit:
         return
-    rank, loader = worst.rank, _training_loader(worst.rank)
+    rank = worst.rank
+    loader = _training_loader(rank)
     line = _slow_line(rank, worst.since)
     cause = _bottleneck(worst, loader)
     whose = "of the GPU's time" if worst.on_gpu else "of the time"
@@ -78,35 +105,43 @@ _BOTTLENECKS = {
 
 
 def _starvation(rank: Rank) -> _Starvation | None:
-    pace = rank.history.pace.between(rank.started + rank.clock_shift)
+    pace = rank.attempt_pace
     if len(pace) <= _MIN_ROWS:
         return None
     since = float(pace.time[max(len(pace) - _WINDOW_ROWS - 1, 0)])
     rows = pace.between(since)
-    waits, seconds, steps = rows["wait_seconds"].copy(), rows["step_seconds"], rows["steps"]
-    if np.isnan(waits).all():
-        waits = seconds * _sampled_wait_share(rank, since)
-    # The wait for each epoch's first batch is a matter for `pauses`, unless epochs are a few batches.
-    epochs = rank.table(tables.EPOCHS).between(since)
-    starts = epochs["first_wait_seconds"] * (epochs["batches"] > 2)
-    holding = rows.time.searchsorted(epochs.time - epochs["seconds"] + starts)
-    inside = (holding < len(rows)) & (epochs.time - epochs["seconds"] + starts > since)
-    np.subtract.at(waits, holding[inside], starts[inside])
+    waits = _waits(rank, rows, since)
+    seconds = rows["step_seconds"]
+    steps = rows["steps"]
     if not np.isfinite(waits).all() or seconds.sum() < _MIN_SECONDS:
         return None
-    # One long wait is a stall or a hiccup, and a share that the latest rows do not bear out is over.
+    # The longest wait is left out, since one long wait is a stall or a hiccup.
     usual = np.arange(len(rows)) != waits.argmax()
     latest = slice(-max(len(rows) // 3, _MIN_ROWS), None)
-    share = min(waits[usual].sum() / seconds[usual].sum(), 1.25 * waits[latest].sum() / seconds[latest].sum())
-    gpu_seconds = rank.counter_total(GPU_TIMED, since) or 0.0
-    on_gpu = gpu_seconds >= _MIN_GPU_SECONDS
-    if on_gpu:
-        share = min((rank.counter_total(GPU_WAIT, since) or 0.0) / gpu_seconds, 1.0)
+    host_share = min(
+        waits[usual].sum() / seconds[usual].sum(),
+        _MAX_RATIO_TO_LATEST * waits[latest].sum() / seconds[latest].sum(),
+    )
+    gpu_share = timing.gpu_wait_share(rank, since)
+    share = float(host_share) if gpu_share is None else gpu_share
     step_seconds = float(seconds[usual].sum() / steps[usual].sum())
     first_step = int(rows["step"][0] - steps[0] + 1)
-    return _Starvation(
-        rank, float(share), since, first_step, float(share) * step_seconds, step_seconds, on_gpu
-    )
+    on_gpu = gpu_share is not None
+    return _Starvation(rank, share, since, first_step, share * step_seconds, step_seconds, on_gpu)
+
+
+def _waits(rank: Rank, rows: Table, since: float) -> Floats:
+    """The seconds of waiting in each row. The wait for an epoch's first batch is left to `pauses`."""
+    waits = rows["wait_seconds"].copy()
+    if np.isnan(waits).all():
+        waits = rows["step_seconds"] * _sampled_wait_share(rank, since)
+    epochs = rank.table(tables.EPOCHS).between(since)
+    first_waits = epochs["first_wait_seconds"] * (epochs["batches"] >= MIN_EPOCH_BATCHES)
+    first_batch_times = epochs.time - epochs["seconds"] + first_waits
+    holding_rows = rows.time.searchsorted(first_batch_times)
+    inside = (holding_rows < len(rows)) & (first_batch_times > since)
+    np.subtract.at(waits, holding_rows[inside], first_waits[inside])
+    return waits
 
 
 def _sampled_wait_share(rank: Rank, since: float) -> float:
@@ -145,11 +180,13 @@ def _bottleneck(starved: _Starvation, loader: Loader | None) -> str | None:
     if cores is None:
         return None
     wanting = cores + (usage.mean("queued_cores") or 0.0)
+    # Without workers, the trainer is taken to use one whole core while it is not loading.
     busy = wanting / workers if workers else (wanting - (1 - starved.share)) / starved.share
     if busy >= _BUSY_SHARE:
         return "cpu"
-    reading = (usage.mean("storage_cores") or 0.0) > 0.2 or (usage.mean("read_bytes_per_second") or 0.0) > 1e6
-    return "storage" if reading else "waiting"
+    is_blocked = (usage.mean("storage_cores") or 0.0) > _MIN_STORAGE_CORES
+    is_reading = (usage.mean("read_bytes_per_second") or 0.0) > _MIN_READ_BYTES_PER_SECOND
+    return "storage" if is_blocked or is_reading else "waiting"
 
 
 def _cores(context: Context) -> float | None:
@@ -174,30 +211,31 @@ def _advice(
     elif loader and not loader.pin_memory and rank.facts(CudaDevice):
         yield "Set pin_memory=True, and copy with non_blocking=True."
     epochs = rank.table(tables.EPOCHS).between(starved.since)
-    restarts = epochs.total("first_wait_seconds") > 0.1 * epochs.total("seconds")
+    restarts = epochs.total("first_wait_seconds") > _MIN_RESTART_SHARE * epochs.total("seconds")
     if loader and loader.num_workers and not loader.persistent_workers and restarts:
         yield "Set persistent_workers=True: each epoch waits for new workers."
 
 
 def _worker_advice(context: Context, starved: _Starvation, loader: Loader, cause: str | None) -> str:
-    now, has = loader.num_workers, f"The loader has num_workers={loader.num_workers}"
+    now = loader.num_workers
+    has = f"The loader has num_workers={now}"
     loading = now * starved.step_seconds if now else starved.wait_seconds
-    enough = max(math.ceil(loading / max(starved.step_seconds - starved.wait_seconds, 1e-9)), now + 1)
+    computing = max(starved.step_seconds - starved.wait_seconds, sys.float_info.epsilon)
+    enough = max(math.ceil(loading / computing), now + 1)
     cores = _cores(context)
     if cores is None or cause in ("storage", "waiting"):
-        # Workers that wait need no core, but each costs memory.
-        return f"{has}: try num_workers={min(enough, max(2 * now, 8))}, so that more loads overlap."
+        wanted = min(enough, max(2 * now, _MAX_WAITING_WORKERS))
+        return f"{has}: try num_workers={wanted}, so that more loads overlap."
     own_cores = cores / len(context.ranks)
     # Where loading dwarfs the step, the trainer hardly needs its core.
-    room = math.floor(own_cores - (1 - starved.share) + 0.5) if own_cores >= 1.5 else 0
+    room = math.floor(own_cores - (1 - starved.share) + 0.5) if own_cores >= _MIN_CORES_FOR_A_WORKER else 0
     if room > now:
         return (
             f"{has}, and {formatting.counted(own_cores, 'core')} to use: try num_workers={min(enough, room)}."
         )
-    settings = (starved.rank.trainer and starved.rank.trainer.settings) or {}
-    allowed, _, present = settings.get("cpu_affinity", "").partition(" of ")
+    allowed, _, present = starved.rank.settings.get("cpu_affinity", "").partition(" of ")
     more = "ask for more cores"
-    if allowed != present and round(cores) <= 2:
+    if allowed != present and round(cores) <= _MAX_CORES_PINNED_BY_MISTAKE:
         more = f"widen the CPU affinity, now {allowed} of {present} cores (--cpus-per-task, taskset)"
     return (
         f"{has} on {formatting.counted(own_cores, 'core')}, so more workers cannot help: "
@@ -206,13 +244,14 @@ def _worker_advice(context: Context, starved: _Starvation, loader: Loader, cause
 
 
 def check_oversubscribed(context: Context) -> Iterator[Finding]:
-    cores, since = _cores(context), context.now - _CROWDED_SECONDS
+    cores = _cores(context)
+    since = context.now - _CROWDED_SECONDS
     usages = [rank.table(tables.PROCESSES).between(since) for rank in context.ranks]
-    training = all(rank.history.pace.between(since - _CROWDED_SECONDS) for rank in context.ranks)
-    if not cores or not training or min(map(len, usages)) < _CROWDED_SECONDS - 2:
+    training = all(rank.attempt_pace.between(since - _CROWDED_SECONDS) for rank in context.ranks)
+    if not cores or not training or min(map(len, usages)) < _MIN_CROWDED_READINGS:
         return
     queued = sum(float(np.median(np.nan_to_num(usage["queued_cores"]))) for usage in usages)
-    used = sum((usage.mean("cpu_cores") or 0.0) + (usage.mean("worker_cpu_cores") or 0.0) for usage in usages)
+    used = sum(map(used_cores, usages))
     loaders = [loader for rank in context.ranks if (loader := _training_loader(rank))]
     workers = sum(loader.num_workers for loader in loaders)
     threads = sum(fact.torch_threads for rank in context.ranks for fact in rank.facts(Threads))

@@ -18,12 +18,24 @@ from watchtrain.records.observations import Loader
 from watchtrain.records.stacks import Frame, Site
 from watchtrain.rules.rule import Context, Rule
 
+# The limits are judgements, unless a comment gives their source.
 _MIN_SECONDS = 6.0
 _WINDOW_SECONDS = 120.0
+# A pause must come this often to be a habit. The window grows to hold the second number of rare ones.
 _MIN_TIMES = 3
-_WINDOW_TIMES = 6  # rare pauses are judged over this many of them
-_CLEARS_AT = 0.8  # of the threshold
+_WINDOW_TIMES = 6
+# A collector averages a table's older rows, so only this many of the latest are single pauses.
+_MAX_TIMES = 2000
+# No pause counts for more than this multiple of the second longest, since one freak is no pattern.
+_MAX_RATIO_TO_SECOND_LONGEST = 2
+# A finding clears only below this multiple of its threshold, so that it does not flicker.
+_CLEARS_AT = 0.8
+# An epoch's start is a pause if its first batch takes this long, and this many times as long as the others.
 _MIN_EPOCH_START_SECONDS = 0.02
+_MIN_EPOCH_START_RATIO = 3
+# In a shorter epoch there are too few others to compare with, and the wait counts for `input-bound`.
+MIN_EPOCH_BATCHES = 3
+# While a GPU is this busy, a call that logs the loss is only waiting for the GPU's work.
 _BUSY_GPU = 0.7
 
 _CHECKPOINTS = "checkpoints"
@@ -49,7 +61,7 @@ _CALLS = {
     ),
     _GARBAGE: re.compile(r"torch\.empty_cache"),
 }
-# These have their own row, or a run may well spend its time in them.
+# Checkpoints are measured by their phase, and a run may well spend its time in the other three.
 _PHASES_LEFT_OUT = (tables.CHECKPOINT, tables.VALIDATION, tables.TEST, tables.STARTUP)
 
 
@@ -60,9 +72,15 @@ class _Pause(NamedTuple):
     evidence: tuple[str, ...] = ()
 
 
+class _Recurring(NamedTuple):
+    share: float  # of the time
+    mean_seconds: float
+    since: float
+
+
 def check(context: Context) -> Iterator[Finding]:
     rank = context.ranks[0]
-    steps = rank.history.pace.between(rank.started + rank.clock_shift)
+    steps = rank.attempt_pace
     if not len(steps) or rank.now - steps.time[0] < _MIN_SECONDS:
         return
     since = max(float(steps.time[0]), rank.now - _WINDOW_SECONDS)
@@ -84,18 +102,17 @@ def check(context: Context) -> Iterator[Finding]:
     yield Finding("pauses", "warning", message, advice, worst.where, worst.evidence)
 
 
-def _recurring(rank: Rank, table_name: str, label: str, column: str) -> tuple[float, float, float] | None:
-    """The share of the time, the mean length, and since when. The first, often the slowest, is left out."""
+def _recurring(rank: Rank, table_name: str, label: str, column: str) -> _Recurring | None:
+    """The first of them is left out, as it is often the slowest."""
     table = rank.table(table_name, label).between(rank.started)
     if len(table) < _MIN_TIMES:
         return None
     first = min(int(table.time.searchsorted(rank.now - _WINDOW_SECONDS)), max(len(table) - _WINDOW_TIMES, 0))
-    first = max(first, len(table) - (table.keep or 2000))
+    first = max(first, len(table) - _MAX_TIMES)
     since = float(table.time[first])
     lengths = table[column][first + 1 :]
-    # One freak among them is no pattern.
-    seconds = float(lengths.clip(max=sorted(lengths)[-2] * 2).sum())
-    return seconds / max(rank.now - since, _MIN_SECONDS / 2), seconds / len(lengths), since
+    seconds = float(lengths.clip(max=sorted(lengths)[-2] * _MAX_RATIO_TO_SECOND_LONGEST).sum())
+    return _Recurring(seconds / max(rank.now - since, _MIN_SECONDS / 2), seconds / len(lengths), since)
 
 
 def _checkpoints(rank: Rank) -> Iterator[_Pause]:
@@ -111,17 +128,16 @@ def _hottest_own_line(rank: Rank, since: float, only: Callable[[Site], bool]) ->
 
 def _epoch_starts(rank: Rank) -> Iterator[_Pause]:
     found = _recurring(rank, tables.EPOCHS, "", "first_wait_seconds")
-    if found and found[1] > _MIN_EPOCH_START_SECONDS and (rank.table(tables.EPOCHS).last("batches") or 0) > 2:
-        epochs = rank.table(tables.EPOCHS).between(found[2])
-        # With a slow loader every batch takes as long as the first.
-        if found[1] > 3 * (epochs.total("seconds") - epochs.total("first_wait_seconds")) / epochs.total(
-            "batches"
-        ):
-            where = next(
-                (loader.where for loader in rank.facts(Loader) if loader.phase == tables.TRAINING), None
-            )
-            evidence = f"Each epoch waits {formatting.duration(found[1])} for its first batch."
-            yield _Pause(_EPOCH_STARTS, found[0], where, (evidence,))
+    if found is None or found.mean_seconds <= _MIN_EPOCH_START_SECONDS:
+        return
+    epochs = rank.table(tables.EPOCHS).between(found.since)
+    if (epochs.last("batches") or 0) < MIN_EPOCH_BATCHES:
+        return
+    batch_seconds = (epochs.total("seconds") - epochs.total("first_wait_seconds")) / epochs.total("batches")
+    if found.mean_seconds > _MIN_EPOCH_START_RATIO * batch_seconds:
+        where = next((loader.where for loader in rank.facts(Loader) if loader.phase == tables.TRAINING), None)
+        evidence = f"Each epoch waits {formatting.duration(found.mean_seconds)} for its first batch."
+        yield _Pause(_EPOCH_STARTS, found.share, where, (evidence,))
 
 
 def _epoch_start_advice(rank: Rank) -> str:
@@ -132,7 +148,7 @@ def _epoch_start_advice(rank: Rank) -> str:
 
 def _parts(rank: Rank, since: float) -> list[tuple[float, float]]:
     """The time since then, cut where steps were made, so that one long pause falls into one part."""
-    times = rank.history.pace.between(since + rank.clock_shift).time - rank.clock_shift
+    times = rank.attempt_pace.between(since).time
     if len(times) < _MIN_TIMES:
         return []
     cuts = [float(times[len(times) * part // _MIN_TIMES - 1]) for part in range(1, _MIN_TIMES)]
@@ -140,6 +156,8 @@ def _parts(rank: Rank, since: float) -> list[tuple[float, float]]:
 
 
 def _collections(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:
+    """Like `_calls`, it wants half of the limit in every part of the time, which one long pause lacks."""
+
     def share(start: float, end: float) -> float:
         return (rank.counter_total("gc_seconds", start, end) or 0.0) / (end - start)
 
@@ -155,7 +173,7 @@ def _calls(rank: Rank, since: float, limit: float) -> Iterator[_Pause]:
         table.between(since).mean("utilization") or 0.0 for table in rank.host.tables(tables.GPU).values()
     ]
     if max(uses, default=0.0) > _BUSY_GPU:
-        return  # a call that logs the loss only waits for the GPU's work
+        return
     sites_by_kind: dict[str, set[Site]] = {}
     for site in rank.profile.seconds(since):
         if what := _kind_of(site):

@@ -30,7 +30,10 @@ class Context:
 
 @dataclass(frozen=True)
 class Rule:
-    """`check` yields what is wrong right now; the engine adds the delays and the clearing."""
+    """`check` yields what is wrong right now; the engine adds the delays and the clearing.
+
+    The delays are judgements: long enough that a finding does not flicker, and no longer.
+    """
 
     kind: str
     check: Callable[[Context], Iterable[Finding]]

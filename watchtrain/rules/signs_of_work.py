@@ -15,6 +15,7 @@ from watchtrain.records import tables
 from watchtrain.records.observations import Loader
 from watchtrain.records.rows import Floats
 
+# The limits are judgements, unless a comment gives their source.
 # Far above an idle process, and still reached by one that shares its core with nine others.
 BUSY_CORES = 0.08
 # A helper that wakes now and then, as a logger's does, is not busy for this many readings in a row.
@@ -33,7 +34,7 @@ _VARIETY_LAG_SECONDS = 6.5
 
 def last_sign_of_work(rank: Rank, heartbeat: Heartbeat, *, paced: bool) -> float:
     """Its time, or that of the last progress if there has been none since."""
-    began = heartbeat.time - heartbeat.idle_seconds
+    began = heartbeat.progress_time
     heartbeats = rank.table(tables.HEARTBEATS, heartbeat.phase).between(began + _SENSOR_LAG_SECONDS)
     usage = rank.table(tables.PROCESSES).between(began + _SENSOR_LAG_SECONDS)
     signs = [heartbeats.time[heartbeats["compiling"] > 0], _moving_data(usage, heartbeat, paced=paced)]

@@ -4,6 +4,7 @@ A stall begins as a warning and turns critical if it lasts. Where there is an in
 finding has that as its `subject`, and is never critical.
 """
 
+import enum
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,9 +29,13 @@ _SUSPENDED = "suspended"
 _PAST_LAST_STEP = "past the last step"
 _WORKING = "working"
 
+# The limits are judgements, and only shape the finding's words.
+# A finding must stay short enough to read, and to store, however many ranks there are.
 _MAX_GROUPS = 6
 _MAX_STACKS = 32
-_FIRST_BATCHES = 8  # a lock that a worker inherited stops it within these
+# A lock that a worker inherited when it forked stops it within its first few batches.
+_FIRST_BATCHES = 8
+_BUSY_GPU = 0.9
 _COLLECTIVE_FILES = ("/torch/distributed/", "/torch/nn/parallel/distributed", "/torch/autograd/", "/mpi4py/")
 _WAITING_FOR_CHILDREN = ("/torch/utils/data/dataloader", "/multiprocessing/", "/concurrent/futures/")
 _ADVICE = {
@@ -42,6 +47,15 @@ _ADVICE = {
     "stopped": "Something sent it SIGSTOP, or Ctrl-Z was pressed: `fg` or `kill -CONT` resumes it.",
     "unknown": "`watchtrain stack` shows where every process is now.",
 }
+
+
+class _Suspicion(enum.IntEnum):
+    """What a rank does during a stall, the likeliest cause first."""
+
+    GONE = enum.auto()
+    STUCK = enum.auto()
+    WAITING = enum.auto()  # for the other ranks
+    STEPPING = enum.auto()
 
 
 def check(context: Context) -> Iterator[Finding]:
@@ -76,10 +90,9 @@ def _harmless_seconds(context: Context) -> float:
 
 def _steps_on_its_own(rank: Rank, seconds: float) -> bool:
     """Whether it made steps in both halves of the last so many seconds."""
-    now = rank.now + rank.clock_shift
-    middle = now - seconds / 2
-    pace = rank.history.pace
-    return bool(len(pace.between(middle)) and len(pace.between(now - seconds, middle)))
+    middle = rank.now - seconds / 2
+    pace = rank.attempt_pace
+    return bool(len(pace.between(middle)) and len(pace.between(rank.now - seconds, middle)))
 
 
 def _explanation(stuck: dict[Rank, Standstill], culprit: Stack | None) -> str:
@@ -161,7 +174,7 @@ def _doing(culprit: Stack, *, among_ranks: bool) -> str:
 def _stacks_since_stuck(rank: Rank) -> list[Stack]:
     """Those taken for the stall, which know what each process is doing and include the workers."""
     heartbeat = rank.pulse
-    began = heartbeat.time - heartbeat.idle_seconds if heartbeat else rank.now
+    began = heartbeat.progress_time if heartbeat else rank.now
     taken = rank.host.stacks.get("idle")
     own = (
         [stack for stack in taken.stacks if stack.rank == rank.number] if taken and taken.time > began else []
@@ -181,14 +194,15 @@ def _position(rank: Rank, stacks: list[Stack] | None) -> str:
 
 
 def _usualness(group: list[Rank], stacks: dict[Rank, list[Stack]]) -> tuple[int, int, int]:
+    """Sorts first the group that most likely holds up the others: by what it does, then the smallest."""
     rank = group[0]
     if rank.state != "running" or silent_seconds(rank):
-        kind = 0
+        suspicion = _Suspicion.GONE
     elif rank not in stacks:
-        kind = 3
+        suspicion = _Suspicion.STEPPING
     else:
-        kind = 2 if _in_collective(stacks[rank]) else 1
-    return kind, len(group), rank.step
+        suspicion = _Suspicion.WAITING if _in_collective(stacks[rank]) else _Suspicion.STUCK
+    return suspicion, len(group), rank.step
 
 
 def _moment(rank: Rank) -> str:
@@ -254,7 +268,7 @@ def _evidence(rank: Rank, culprit: Stack | None, still: Standstill) -> Iterator[
     if culprit and culprit.age_seconds:
         yield f"It cannot be read from outside: its line is {formatting.duration(culprit.age_seconds)} old."
     uses = [table.last("utilization") or 0.0 for table in rank.host.tables(tables.GPU).values()]
-    if max(uses, default=0.0) > 0.9:
+    if max(uses, default=0.0) > _BUSY_GPU:
         yield "The GPU reads as busy, which a kernel that waits for other ranks also does."
 
 

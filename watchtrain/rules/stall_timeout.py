@@ -13,11 +13,16 @@ from watchtrain.records.rows import Floats
 from watchtrain.rules.signs_of_work import BUSY_CORES, is_amid_batches, last_sign_of_work
 from watchtrain.rules.thresholds import Thresholds
 
+# The limits are judgements, unless a comment gives their source.
+# The usual pace is that of so many of the latest steps.
 _USUAL_STEPS = 100
+# The timeout is the largest of these multiples of what the rank has shown before.
 _TIMES_MEDIAN_STEP = 5.0
-_TIMES_SLOW_STEP = 2.0  # of the 95th percentile
+_TIMES_SLOW_STEP = 2.0
 _TIMES_RECURRING_GAP = 1.3
 _TIMES_LONGEST_PHASE_GAP = 2.0
+# A slow step is one at this percentile.
+_SLOW_PERCENTILE = 95
 # The first few steps may be a warm-up on small inputs, and say little about the rest.
 _STEPS_FOR_A_PACE = 5
 _BATCHES_FOR_A_PACE = 3
@@ -90,7 +95,7 @@ def standstill(rank: Rank, thresholds: Thresholds, harmless_seconds: float = 0.0
     if not is_suspended(rank):
         idle = min(idle, _seconds_since_suspended(rank))
     silent = silent_seconds(rank)
-    if idle + silent < thresholds.stall_seconds / 2:
+    if idle + silent < thresholds.stall_seconds / 2:  # the usual case, which must be quick
         return Standstill(idle, idle, thresholds.stall_seconds)
     paced = _paced_timeout(rank, heartbeat, thresholds)
     if paced is None:
@@ -104,7 +109,7 @@ def standstill(rank: Rank, thresholds: Thresholds, harmless_seconds: float = 0.0
 
 def usual_step_seconds(rank: Rank) -> Floats:
     """The latest steps of this attempt, without its first, which includes warming up."""
-    seconds = rank.history.steps.between(rank.started + rank.clock_shift)["step_seconds"][-_USUAL_STEPS - 1 :]
+    seconds = rank.attempt_steps["step_seconds"][-_USUAL_STEPS - 1 :]
     return np.asarray(seconds[np.isfinite(seconds)][1:])
 
 
@@ -135,13 +140,14 @@ def _paced_timeout(rank: Rank, heartbeat: Heartbeat, thresholds: Thresholds) -> 
         if len(steps) < _STEPS_FOR_A_PACE:
             return None
         usual = max(
-            _TIMES_MEDIAN_STEP * np.median(steps), _TIMES_SLOW_STEP * np.percentile(steps, 95, method="lower")
+            _TIMES_MEDIAN_STEP * np.median(steps),
+            _TIMES_SLOW_STEP * np.percentile(steps, _SLOW_PERCENTILE, method="lower"),
         )
         if heartbeat.phase == tables.TRAINING:
             gaps = rank.history.pace["longest_seconds"][1:]
         else:
             gaps = rank.table(tables.PHASES, heartbeat.phase)["seconds"]
-        # Longer gaps either showed signs of work, and need no allowance, or come as `harmless_seconds`.
+        # A longer gap needs no allowance here: it showed signs of work, or counts in `harmless_seconds`.
         gaps = gaps[gaps < least]
         recurring = float(np.partition(gaps, -2)[-2]) if len(gaps) > 1 else 0.0
         return max(
@@ -173,9 +179,7 @@ def _unpaced_timeout(rank: Rank, heartbeat: Heartbeat, thresholds: Thresholds) -
 
 
 def _longest_earlier_gap(rank: Rank, heartbeat: Heartbeat) -> float:
-    earlier = rank.table(tables.HEARTBEATS, heartbeat.phase).between(
-        end=heartbeat.time - heartbeat.idle_seconds
-    )
+    earlier = rank.table(tables.HEARTBEATS, heartbeat.phase).between(end=heartbeat.progress_time)
     return float(earlier["idle_seconds"].max(initial=0.0))
 
 

@@ -17,7 +17,8 @@ from watchtrain.rules.grouping import finding_groups
 from watchtrain.rules.stall_timeout import is_past_last_step, is_paused, is_suspended
 from watchtrain.rules.thresholds import Thresholds
 
-# Looks come each second. After a longer gap the collector was suspended, most likely with its job.
+# Looks come each second. A gap of more than a few (a judgement) means that the collector was suspended,
+# most likely with its job, and that time must not count.
 _MAX_LOOK_GAP_SECONDS = 5.0
 
 
@@ -66,7 +67,7 @@ class Countdowns:
         steps = self._steps_since_last_look(run)
         before = self._running
         self._running = {}
-        for finding in _grounds(run, kinds):
+        for finding in _serious_findings(run, kinds):
             countdown = before.get(finding.kind) or _new_countdown(finding, now, thresholds)
             if finding.kind == "crash" and any(
                 rank.state in ("failed", "killed") for rank in run.current_ranks
@@ -94,7 +95,7 @@ class Countdowns:
         return max([0, *(step - before.get(number, step) for number, step in self._steps.items())])
 
 
-def _grounds(run: Run, kinds: Collection[str]) -> list[Finding]:
+def _serious_findings(run: Run, kinds: Collection[str]) -> list[Finding]:
     """For each kind, the first finding that counts towards a stop."""
     found: dict[str, Finding] = {}
     for group in finding_groups(run):

@@ -1,4 +1,7 @@
-"""The thresholds that users may set. A rule's other constants stand at the top of its module."""
+"""The thresholds that users may set. A rule's other constants stand at the top of its module.
+
+The defaults are judgements of when a user would want to be told.
+"""
 
 import dataclasses
 from collections.abc import Mapping

@@ -11,12 +11,16 @@ from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Deadline
 from watchtrain.rules.rule import Context, Rule
 
+# The limits are judgements, unless a comment gives their source.
 # The first steps are slow for reasons that pass.
 _MIN_STEPS = 5
 _MIN_SECONDS = 5.0
 # The ETA's error falls as the run goes on: it must overshoot by this much over the root of the steps seen.
 _DOUBT = 0.5
+# It clears only when the run needs less than this share of the time left, so that it does not flicker.
 _CLEAR_SHARE = 0.95
+# The advice asks for a little more time than the run seems to need.
+_TIMES_NEEDED = 1.1
 # A job that still runs so long after its end has been given more time.
 _OVERDUE_SECONDS = 120.0
 
@@ -46,14 +50,14 @@ def _check(context: Context) -> Iterator[Finding]:
     eta = timing.eta_seconds(run)
     if left is None or not eta or left < -_OVERDUE_SECONDS or run.lead is None or run.total_steps is None:
         return
-    pace = timing.pace(run.lead, run.lead.started + run.lead.clock_shift)
+    pace = timing.pace_in_attempt(run.lead)
     if pace is None or pace.steps < _MIN_STEPS or pace.steps * pace.step_seconds < _MIN_SECONDS:
         return
     left = max(left, 0.0)
     margin = _CLEAR_SHARE if context.is_firing("time-limit") else 1 + _DOUBT / math.sqrt(pace.steps)
     if eta > left * margin:
         reached = run.step + int((run.total_steps - run.step) * min(left / eta, 1.0))
-        needed = formatting.duration((run.lead.now - run.lead.started + eta) * 1.1)
+        needed = formatting.duration((run.lead.now - run.lead.started + eta) * _TIMES_NEEDED)
         yield Finding(
             "time-limit",
             "warning",

@@ -113,6 +113,11 @@ def value_function(random):
     return ({"loss": np.geomspace(0.02, 3, count) * random.lognormal(0, 0.6, count)},)
 
 
+def smooth_value_function(random):
+    count = length(random)
+    return ({"loss": noisy(random, np.geomspace(0.1, random.uniform(1, 3), count), 0.03)},)
+
+
 def noisy_validation(random):
     loss, count = falling(random, length(random)), int(random.choice([8, 20, 60, 200]))
     noise = random.uniform(0.02, 0.4) * wandering(random, count, int(random.integers(1, 3)))
@@ -143,6 +148,7 @@ HEALTHY = (
     policy_beside_a_reference,
     policy_gradient,
     value_function,
+    smooth_value_function,
     noisy_validation,
     validation_levels_off,
 )

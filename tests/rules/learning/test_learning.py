@@ -129,6 +129,14 @@ class TestDivergence:
         host.judge()
         assert not host.firing
 
+    def test_a_slow_rise_counts_after_a_level_start_on_a_fixed_data_set_or_when_it_goes_far(self):
+        rise = np.geomspace(1, 10, 1000) * noise(1000)
+        assert alarms(replay({"loss": np.r_[noise(400), rise]})) == {"divergence"}
+        assert alarms(replay({"loss": rise**3})) == {"divergence"}
+        host = new_host()
+        host.add(Loader(0, "train", "training", 100, 32, 0, False, False, None, "Data"))
+        assert alarms(replay({"loss": rise}, host=host)) == {"divergence"}
+
     def test_a_jump_late_in_a_long_run(self):
         assert alarms(replay({"loss": np.r_[healthy(2000), 8 * noise(150)]})) == {"divergence"}
 

@@ -12,14 +12,19 @@ from watchtrain.records.hardware import CudaDevice, Gpu
 from watchtrain.records.rows import Floats
 from watchtrain.rules.rule import Context
 
+# The limits are judgements, unless a comment gives their source.
+# A GPU is judged on its latest readings from training, which must cover at least the second time.
 _WINDOW_SECONDS = 30.0
 _MIN_SECONDS = 20.0
 _MIN_ROWS = 4
-_OLDEST_SECONDS = 1800.0
+# They may lie this far back, behind a long validation.
+_MAX_AGE_SECONDS = 1800.0
+# A GPU without a reading for this long has stopped answering.
 _FRESH_SECONDS = 15.0
 # NVML's utilization is a mean over up to a second before the reading.
 _READING_SECONDS = 1.0
-_SHORTEST_PHASE_SECONDS = 0.1
+# A shorter phase hardly changes that mean.
+_MIN_PHASE_SECONDS = 0.1
 
 
 class GpuState(NamedTuple):
@@ -53,16 +58,16 @@ class TrainingTime:
 
     def __init__(self, context: Context) -> None:
         rank = context.ranks[0]
-        steps = rank.history.pace.between(rank.started + rank.clock_shift).time - rank.clock_shift
-        heartbeats = rank.table(tables.HEARTBEATS, tables.TRAINING).between(context.now - _OLDEST_SECONDS)
+        steps = rank.attempt_pace.time
+        heartbeats = rank.table(tables.HEARTBEATS, tables.TRAINING).between(context.now - _MAX_AGE_SECONDS)
         compiled = heartbeats.time[heartbeats["compiling"] > 0][-1:]
         self._end = float(steps[-1]) if len(steps) else -np.inf
-        self._start = max([context.now - _OLDEST_SECONDS, *steps[:1], *compiled]) + _READING_SECONDS
+        self._start = max([context.now - _MAX_AGE_SECONDS, *steps[:1], *compiled]) + _READING_SECONDS
         recent = [
             table.between(self._start - _READING_SECONDS) for table in rank.tables(tables.PHASES).values()
         ]
         spans = np.concatenate([np.empty((2, 0)), *([one.time, one["seconds"]] for one in recent)], axis=1)
-        spans = spans[:, spans[1] >= _SHORTEST_PHASE_SECONDS]
+        spans = spans[:, spans[1] >= _MIN_PHASE_SECONDS]
         ends, seconds = spans[:, spans[0].argsort()]
         self._phase_ends = ends + _READING_SECONDS
         self._phase_starts = np.append(ends - seconds, np.inf)

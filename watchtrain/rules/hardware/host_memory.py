@@ -10,14 +10,27 @@ from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.observations import Loader
 from watchtrain.rules.hardware.growth import Growth
-from watchtrain.rules.hardware.memory_forecast import OUTSIZED_ADVICE, Forecaster, Memory, outsized_batch
+from watchtrain.rules.hardware.memory_forecast import (
+    OUTSIZED_ADVICE,
+    PEAK_SECONDS,
+    Forecaster,
+    Memory,
+    outsized_batch,
+)
 from watchtrain.rules.rule import Context
 
 _KIND = "host-oom-risk"
 _SHM = "shm"
-_PEAK_SECONDS = 60.0
+
+# The limits are judgements, unless a comment gives their source.
 # Batches come and go in /dev/shm between two readings, so it needs more headroom.
 _SHM_HEADROOM_FACTOR = 4.0
+# A larger /dev/shm may hold a dataset on purpose, and the batches are small beside what is left of it.
+_MAX_SMALL_SHM_BYTES = 2**32
+# If the trainer and its workers account for less than this share of the growth, something else is named.
+_MIN_OWN_SHARE = 0.25
+# A process's growth is measured between the lowest readings in the first and the last of so many parts.
+_PARTS = 10
 
 _KEPT_ADVICE = (
     "Look for a list, dict or running sum that gains something every step: keep loss.item(), not tensors."
@@ -50,7 +63,7 @@ def _memory(context: Context, forecaster: Forecaster, table: Table) -> Finding |
     limit = table.last("memory_limit_bytes")
     if used is None or limit is None:
         return None
-    recent = table.between(context.now - _PEAK_SECONDS)
+    recent = table.between(context.now - PEAK_SECONDS)
     free = np.fmin(recent["memory_free_bytes"], limit - recent["memory_bytes"])
     if not len(free):
         return None
@@ -90,7 +103,7 @@ def _grower(context: Context, growth: Growth) -> tuple[str, str, str]:
         f"In that time the trainer grew by {formatting.size(trainers)}, "
         f"its workers by {formatting.size(workers)}."
     )
-    if trainers + workers < growth.bytes_per_second * growth.window_seconds / 4:
+    if trainers + workers < growth.bytes_per_second * growth.window_seconds * _MIN_OWN_SHARE:
         advice = (
             "Look for files that pile up in /dev/shm or another tmpfs, and for the job's other processes."
         )
@@ -102,7 +115,7 @@ def _grower(context: Context, growth: Growth) -> tuple[str, str, str]:
 
 def _rise(usage: Table, column: str) -> float:
     values = usage[column]
-    edge = max(len(values) // 10, 1)
+    edge = max(len(values) // _PARTS, 1)
     return max(float(np.nan_to_num(values[-edge:].min() - values[:edge].min())), 0.0) if len(values) else 0.0
 
 
@@ -112,9 +125,8 @@ def _shm(context: Context, forecaster: Forecaster, table: Table) -> Finding | No
         return None
     if growth := forecaster.growth(_SHM, table.time, table["shm_bytes"], limit):
         return forecaster.forecast(Memory(_SHM, "/dev/shm", limit), growth, _KEPT_BATCH_ADVICE)
-    peak = float(np.fmax.reduce(table.between(context.now - _PEAK_SECONDS)["shm_bytes"], initial=0.0))
-    # Where a large /dev/shm holds a dataset on purpose, the batches are small beside what is left.
-    factor = _SHM_HEADROOM_FACTOR if limit <= 2**32 else 1.0
+    peak = float(np.fmax.reduce(table.between(context.now - PEAK_SECONDS)["shm_bytes"], initial=0.0))
+    factor = _SHM_HEADROOM_FACTOR if limit <= _MAX_SMALL_SHM_BYTES else 1.0
     if not forecaster.is_thin(_SHM, limit - peak, limit, factor):
         return None
     loaders = [loader for rank in context.ranks for loader in rank.facts(Loader) if loader.num_workers]

@@ -16,23 +16,49 @@ from watchtrain.records.rows import Floats
 from watchtrain.rules.hardware.growth import Growth, steady_growth
 from watchtrain.rules.rule import Context
 
+# The limits are judgements, unless a comment gives their source.
+# The peak is the highest use within this time.
+PEAK_SECONDS = 60.0
+# An optimizer makes its state in the first step, so the second is the first with everything allocated.
 _WARM_UP_STEPS = 2
+# With less time left than this, someone must act at once.
 _CRITICAL_SECONDS = 300.0
 # A first pass that would end with less than this share of the limit free is no harmless cache.
 _CACHE_MARGIN = 0.1
-_CLEARS_AT = 1.5  # of the headroom that is thin
+# So that a finding does not flicker, its limits for headroom and urgency, and the run's ETA, are
+# stretched by these once it has fired.
+_CLEARS_AT = 1.5
+_ETA_CLEARS_AT = 1.1
+# A batch this much larger than the usual one is named as the cause of a peak.
 _OUTSIZED_RATIO = 1.5
+
+OUTSIZED_ADVICE = (
+    "Cap the size of a batch: truncate or resize samples, or batch by size rather than by count."
+)
+
+
+class Memory(NamedTuple):
+    """What a forecast is about."""
+
+    subject: str
+    name: str
+    limit_bytes: float
+    grower: str = "it grows"
 
 
 class Forecaster:
-    """One look at a host's run."""
+    """Made anew for each look at a host's run.
+
+    Growth counts from the time `warm`, or from `settled` while it may be a cache that fills.
+    """
 
     def __init__(self, context: Context, kind: str) -> None:
         self._context = context
         self._kind = kind
-        rank = self._rank = context.ranks[0]
-        steps = rank.history.steps.between(rank.started + rank.clock_shift)
-        times = steps.time[steps["step"].searchsorted(1) :][:_WARM_UP_STEPS] - rank.clock_shift
+        rank = context.ranks[0]
+        self._rank = rank
+        steps = rank.attempt_steps
+        times = steps.time[steps["step"].searchsorted(1) :][:_WARM_UP_STEPS]
         self._first_step = float(times[0]) if len(times) else math.inf
         self.warm = float(times[-1]) if len(times) == _WARM_UP_STEPS else math.inf
         # Datasets fill their caches in the first pass, and each phase makes its buffers the first time.
@@ -58,7 +84,7 @@ class Forecaster:
         if growth is None:
             return None
         eta = timing.eta_seconds(self._context.run)
-        if eta is not None and growth.seconds_to_full > eta * (1.1 if reported else 1):
+        if eta is not None and growth.seconds_to_full > eta * (_ETA_CLEARS_AT if reported else 1):
             return None
         margin_seconds = _CACHE_MARGIN * full_bytes / growth.bytes_per_second
         if may_be_cache and growth.seconds_to_full - margin_seconds > self._seconds_of_first_pass_left():
@@ -69,7 +95,7 @@ class Forecaster:
         share = self._context.thresholds.headroom_share * factor
         return free_bytes < share * limit_bytes * (_CLEARS_AT if self.reported(subject) else 1)
 
-    def forecast(self, memory: "Memory", growth: Growth, advice: str, *evidence: str) -> Finding:
+    def forecast(self, memory: Memory, growth: Growth, advice: str, *evidence: str) -> Finding:
         seconds = growth.seconds_to_full
         rate = growth.bytes_per_second
         used = max(memory.limit_bytes - seconds * rate, 0.0)
@@ -84,12 +110,12 @@ class Forecaster:
             self._kind,
             "critical" if urgent else "warning",
             f"{memory.name} is full in about {formatting.duration(math.ceil(seconds) or 1)}{near}: "
-            f"{memory.grower} by {_pace(rate)}",
+            f"{memory.grower} by {_rate_text(rate)}",
             advice,
             evidence=(
                 f"{formatting.size(used)} of {formatting.size(memory.limit_bytes)} is in use at the peak.",
                 f"It has grown steadily for {formatting.duration(growth.window_seconds)}, "
-                f"by {_pace(rate)}{each_step}.",
+                f"by {_rate_text(rate)}{each_step}.",
                 *evidence,
             ),
             subject=memory.subject,
@@ -115,15 +141,6 @@ class Forecaster:
         return seconds / heartbeat.batches * (batches - heartbeat.batches)
 
 
-class Memory(NamedTuple):
-    """What a forecast is about."""
-
-    subject: str
-    name: str
-    limit_bytes: float
-    grower: str = "it grows"
-
-
 def outsized_batch(ranks: list[Rank]) -> str | None:
     """Names the largest batch, if it is far larger than the usual one."""
     batches = [batch for rank in ranks for batch in rank.facts(LargestBatch) if batch.usual_bytes > 0]
@@ -134,12 +151,7 @@ def outsized_batch(ranks: list[Rank]) -> str | None:
     return f"the batch of step {batch.step:,} ({batch.shape}) was {ratio:.1f} times the usual size"
 
 
-OUTSIZED_ADVICE = (
-    "Cap the size of a batch: truncate or resize samples, or batch by size rather than by count."
-)
-
-
-def _pace(bytes_per_second: float) -> str:
+def _rate_text(bytes_per_second: float) -> str:
     if bytes_per_second >= 2**20:
         return f"{formatting.size(bytes_per_second)} a second"
     return f"{formatting.size(60 * bytes_per_second)} a minute"

@@ -10,15 +10,17 @@ from watchtrain.rules.hardware.gpus import TrainingTime, gpus_in_use
 from watchtrain.rules.rule import Context
 
 _KIND = "throttled"
-# NVML's reasons for a lower clock.
+# The bits of NVML's nvmlClocksEventReasons.
 _HARDWARE_SLOWDOWN = 0x8
 _SOFTWARE_THERMAL = 0x20
 _HARDWARE_THERMAL = 0x40
 _POWER_BRAKE = 0x80
 _HOT = _SOFTWARE_THERMAL | _HARDWARE_THERMAL
 _HARMFUL = _HOT | _HARDWARE_SLOWDOWN | _POWER_BRAKE
+# Judgements: the share of readings that must show a harmful reason, for a finding to fire and to stay.
 _FIRES_AT = 0.5
 _CLEARS_AT = 0.25
+# Also a judgement: a GPU that still runs at this share of its top clock has lost too little to mention.
 _HARMLESS_CLOCK_SHARE = 0.9
 
 

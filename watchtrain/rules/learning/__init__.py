@@ -1,10 +1,9 @@
 """Rules that read the loss curves. They count steps, never seconds, as a curve may arrive all at once."""
 
 from watchtrain.rules.learning.divergence import divergence
-from watchtrain.rules.learning.non_finite import non_finite
+from watchtrain.rules.learning.non_finite import non_finite, non_finite_metric
 from watchtrain.rules.learning.not_learning import not_learning
 from watchtrain.rules.learning.overfitting import overfitting
-from watchtrain.rules.learning.unnamed_loss import non_finite_metric
 from watchtrain.rules.rule import Rule
 
 RULES: tuple[Rule, ...] = (

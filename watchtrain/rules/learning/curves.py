@@ -1,7 +1,6 @@
-"""The curves that the learning rules read, and robust statistics on them."""
+"""The curves that the learning rules read, and what kind of training they come from."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +12,22 @@ from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.observations import Loader, Objectives
 from watchtrain.records.rows import Floats
+from watchtrain.rules.stats import fall
 
 # Squares and sums of such values stay finite.
-_LARGEST = 1e100
+_MAX_VALUE = 1e100
+
+# The limits are judgements, checked against the made-up curves in tests/rules/learning.
+# These two bound the cost of a look.
 _MAX_RANKS_SEARCHED = 8
 _MAX_CURVES_OF_A_KIND = 8
 # A smaller fall, as a share of the loss's level, is no progress.
 REAL_FALL = 0.01
+# Nor is a fall of fewer standard errors than this. An error takes two values in each third of a curve.
+FALL_ERRORS = 3
+_MIN_VALUES_FOR_A_FALL = 6
+# With this many validations for each value of the training loss, both are logged once an epoch.
+_MIN_VALIDATIONS_BY_EPOCH = 0.75
 
 
 class Roles(NamedTuple):
@@ -43,10 +51,10 @@ class Curves:
     def __getitem__(self, name: str) -> Curve:
         holder = next((rank for rank in self._ranks if name in rank.history), None)
         curve = holder.history.lineage(name) if holder else EMPTY_CURVE
-        if (np.abs(curve.values) < _LARGEST).all():
+        if (np.abs(curve.values) < _MAX_VALUE).all():
             return curve
         steps, times, values = select(curve, np.isfinite(curve.values))
-        return Curve(steps, times, values.clip(-_LARGEST, _LARGEST))
+        return Curve(steps, times, values.clip(-_MAX_VALUE, _MAX_VALUE))
 
     def validations(self, name: str) -> Curve:
         """One value for each pass, also where a script repeats the latest at every step."""
@@ -97,7 +105,8 @@ class Curves:
         """Whether each value stands for a whole epoch, as it does if validation keeps pace with it."""
         if not self.roles.validation:
             return False
-        return 4 * len(self.validations(self.roles.validation[0]).values) >= 3 * len(loss.values)
+        validations = self.validations(self.roles.validation[0])
+        return len(validations.values) >= _MIN_VALIDATIONS_BY_EPOCH * len(loss.values)
 
 
 @functools.lru_cache(maxsize=8)
@@ -115,35 +124,8 @@ def select(curve: Curve, which: slice | NDArray[np.bool_]) -> Curve:
     return Curve(curve.steps[which], curve.times[which], curve.values[which])
 
 
-def median(values: Floats) -> float:
-    """Several times quicker than NumPy's own on short arrays."""
-    ordered = np.sort(values)
-    return float(ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
-
-
-def block_medians(values: Floats, size: int) -> Floats:
-    """The last block ends at the last value; values left over at the start are dropped."""
-    blocks = np.sort(values[len(values) % size :].reshape(-1, size))
-    return (blocks[:, size // 2] + blocks[:, (size - 1) // 2]) / 2
-
-
-def scatter(values: Floats, lag: int = 1) -> float:
-    """The standard deviation of the noise, which neither a trend nor a few spikes inflate."""
-    bends = values[2 * lag :] - 2 * values[lag:-lag] + values[: -2 * lag]
-    return median(np.abs(bends)) / (0.6745 * math.sqrt(6)) if len(bends) else 0.0
-
-
-def fall(values: Floats) -> tuple[float, float]:
-    """How far the last third's mean lies below the first third's, and the standard error of that."""
-    third = max(len(values) // 3, 1)
-    first = values[:third]
-    last = values[-third:]
-    return float(first.mean() - last.mean()), math.sqrt((first.var() + last.var()) / third)
-
-
 def has_fallen(values: Floats) -> bool:
-    """By more than three standard errors, which takes two values in each third."""
-    if len(values) < 6:
+    if len(values) < _MIN_VALUES_FOR_A_FALL:
         return False
     drop, error = fall(values)
-    return drop > max(3 * error, REAL_FALL * abs(float(values.mean())))
+    return drop > max(FALL_ERRORS * error, REAL_FALL * abs(float(values.mean())))

@@ -10,12 +10,25 @@ from watchtrain.common import formatting, metric_names
 from watchtrain.model.history import Curve, NonFinite
 from watchtrain.model.rank import Rank
 from watchtrain.records.findings import KINDS, Finding
+from watchtrain.rules.learning.curves import Curves
 from watchtrain.rules.rule import Context
 
+# The limits are judgements, checked against the made-up curves in tests/rules/learning.
+# One bad batch gives one bad value. So many in a row mean that the weights are ruined.
 _LASTING_VALUES = 3
+# A metric such as a precision is undefined now and then, so one that may not be the loss needs more.
+_LASTING_METRIC_VALUES = 5
+# After so many finite steps, a bad spell is over.
 _RECOVERY_STEPS = 20
+# Gradients overflow by design while a GradScaler looks for its scale.
 _OVERFLOW_STEPS = KINDS["non-finite"].recovery_steps
 _MAX_RANKS_READ = 16
+
+# These only word the finding. A loss blew up if, within its latest values, it grew by this factor.
+_BLOW_UP_VALUES = 100
+_BLOW_UP_RATIO = 100
+_BASELINE_VALUES = 10
+_VALUES_SHOWN = 3
 
 
 class _Case(NamedTuple):
@@ -125,14 +138,15 @@ def _finding(context: Context, case: _Case, ranks: list[int]) -> Finding:
     before = case.curve.values[: case.curve.steps.searchsorted(case.onset)]
     before = before[np.isfinite(before)]
     if len(before):
-        evidence.append(f"Its last values before: {', '.join(map(formatting.number, before[-3:].tolist()))}.")
+        shown = ", ".join(map(formatting.number, before[-_VALUES_SHOWN:].tolist()))
+        evidence.append(f"Its last values before: {shown}.")
     if len(ranks) > 1:
         evidence.append(f"Seen on {formatting.ranks(ranks)}.")
     return Finding(
         "non-finite",
         "critical" if lasting and _is_training_loss(name) else "warning",
         message,
-        _advice(case, before[-100:].tolist()),
+        _advice(case, before[-_BLOW_UP_VALUES:].tolist()),
         evidence=tuple(evidence),
         rank=case.rank.number if on_rank else None,
         step=case.onset,
@@ -150,9 +164,33 @@ def _advice(case: _Case, before: list[float]) -> str:
         return "Look for an empty validation batch, a bad sample, or an overflow in half precision."
     if not before:
         return "It was never finite: look for NaN in the inputs and labels, a log of 0 or a division by 0."
-    if abs(before[-1]) > 100 * np.median(np.abs(before[:10])):
+    if abs(before[-1]) > _BLOW_UP_RATIO * np.median(np.abs(before[:_BASELINE_VALUES])):
         return "The loss blew up first: lower the learning rate or clip gradients, and resume from before."
     return (
         "It came without warning: look at that step's batch, and for a log of 0, a division by 0 or a "
         "float16 overflow. torch.autograd.set_detect_anomaly(True) names the operation."
     )
+
+
+def non_finite_metric(context: Context) -> Iterator[Finding]:
+    """Where no metric is named as a loss, any may be it: finds one that turned NaN or infinite for good."""
+    history = context.ranks[0].history
+    if not history.non_finite or Curves(context.ranks).loss_name:
+        return
+    for name in sorted(history.non_finite, key=lambda name: history.non_finite[name].first_step):
+        curve = history.lineage(name)
+        finite = np.isfinite(curve.values)
+        good = int(finite.sum())
+        if good and finite[:good].all() and len(finite) - good >= _LASTING_METRIC_VALUES:
+            onset = int(curve.steps[good])
+            yield Finding(
+                "non-finite",
+                "warning",
+                f"{name} became {'NaN' if np.isnan(curve.values[good]) else 'infinite'} at step {onset}",
+                "Look at that step's batch and learning rate. If this metric is the loss, "
+                "put 'loss' in its name, so that the other checks on learning read it too.",
+                evidence=(f"Its last value before: {formatting.number(curve.values[good - 1])}.",),
+                subject="metric",
+                step=onset,
+            )
+            return

@@ -12,14 +12,24 @@ from watchtrain.records.rows import Floats
 from watchtrain.rules.learning.curves import Curves, has_fallen, select
 from watchtrain.rules.rule import Context
 
+# The limits are judgements, checked against the made-up curves in tests/rules/learning.
 # A decaying rate takes long to underflow, but an update this small no longer changes a float32 weight.
 _ZERO_RATE = 1e-12
+# A schedule may end at zero a little before the run does, so the rate must stay there for all of these.
 _MIN_ZERO_VALUES = 3
 _MIN_STEPS = 100
 _MIN_SHARE_OF_RUN = 0.1
 # A schedule that is stepped once an epoch may rest at zero for its first epoch or its last.
 _EPOCHS_AT_ZERO = 1.2
 _ASSUMED_WARM_UP_STEPS = 500  # where the length of an epoch is unknown
+# How long a schedule holds a value is the longest of its latest few, since averaging old rows puts a
+# short mixed value between two real ones.
+_HELD_VALUES = 3
+# Rates that differ by less than this share are one value that was averaged, or stored as a float32.
+_AVERAGING_ERROR = 1e-9
+_FLOAT32_ERROR = 1e-4
+# A rounded rate rests on its lowest value for a while, where a linear decay passes it at once.
+_MIN_ROUNDED_REPEATS = 3
 
 
 def zero_rate(context: Context, curves: Curves, loss: Curve, rates: list[Curve]) -> Finding | None:
@@ -68,12 +78,11 @@ def _steps_needed(context: Context, curves: Curves, loss: Curve, before: Curve) 
 
 def _steps_between_changes(rate: Curve) -> float:
     """For how long the schedule has lately held each value; 0 if it has had only one."""
-    changes = np.flatnonzero(~np.isclose(rate.values[1:], rate.values[:-1], rtol=1e-9, atol=0))
+    changes = np.flatnonzero(~np.isclose(rate.values[1:], rate.values[:-1], rtol=_AVERAGING_ERROR, atol=0))
     if not len(changes):
         return 0.0
     ends = np.concatenate([rate.steps[:1], rate.steps[changes], rate.steps[-1:]])
-    # The longest of a few, as averaging old rows puts a short mixed value between two real ones.
-    return float(np.diff(ends)[-3:].max())
+    return float(np.diff(ends)[-_HELD_VALUES:].max())
 
 
 def _is_rounded(rates: Floats) -> bool:
@@ -81,4 +90,6 @@ def _is_rounded(rates: Floats) -> bool:
     levels, counts = np.unique(rates[rates > 0], return_counts=True)
     if len(levels) < 2 or levels[0] <= _ZERO_RATE:
         return False
-    return counts[0] > 2 and math.isclose(levels[1], 2 * levels[0], rel_tol=1e-4)
+    return counts[0] >= _MIN_ROUNDED_REPEATS and math.isclose(
+        levels[1], 2 * levels[0], rel_tol=_FLOAT32_ERROR
+    )
