@@ -84,7 +84,7 @@ class FakeCuda:
             "get_per_process_memory_fraction": self._fraction,
             **dict.fromkeys(("synchronize", "reset_peak_memory_stats", "mem_get_info"), self._forbidden),
         }.items():
-            monkeypatch.setattr(torch.cuda, name, stand_in)
+            monkeypatch.setattr(torch.cuda, name, stand_in, raising=False)  # older releases lack some
         monkeypatch.setattr(torch, "empty", self._allocate)
         monkeypatch.setattr(OnCard, "cuda_fake", self)
 

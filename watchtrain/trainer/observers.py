@@ -16,7 +16,7 @@ from watchtrain.trainer.probes.threads import ThreadsProbe
 from watchtrain.trainer.probes.validation_values import ValidationValueProbe
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.sampling import workers
-from watchtrain.trainer.sampling.lineage import Address, Sign
+from watchtrain.trainer.sampling.lineage import Address, Marker
 
 if TYPE_CHECKING:
     from watchtrain.trainer.hooks.installer import Hooks
@@ -31,7 +31,7 @@ class Observers:
         self._events = events
         self._address = address
         self._is_open = True
-        self._sign = Sign(address)
+        self._marker = Marker(address)
         self._gc_timer = GcTimer(recorder.outbox)
         self._passes = PassHistory(recorder)
         self._value_probe = ValidationValueProbe(recorder)
@@ -85,7 +85,7 @@ class Observers:
         self._is_open = False
         try:
             self._gc_timer.close()
-            self._sign.take_down()
+            self._marker.close()
             if self.hooks:
                 self.hooks.remove(was_cut_short=was_cut_short)
         except Exception as error:

@@ -84,12 +84,12 @@ class Recorder:
         now = monotonic() + self._epoch
         if now > self._slow_path_due and not self._prepare_step(now, loss, metrics):
             return
-        # No call from here to the end of the paragraph, so no other thread can take the same number.
+        # Python switches threads at a call, and 3.10 also at a branch that is taken. This paragraph has
+        # neither, so no other thread can take the same number or time.
         number = self.number + 1 if step is None else self._given_number(step)
         began = self._began
         wait = self._wait
-        if now <= began:
-            now = began + _MIN_STEP_SECONDS
+        now = (now, began + _MIN_STEP_SECONDS)[now <= began]
         self._began = now
         self.step_time = now
         self.number = number

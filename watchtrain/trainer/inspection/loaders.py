@@ -16,8 +16,8 @@ from watchtrain.trainer.inspection import objects
 
 _RANGE_ITERATOR = type(iter(range(0)))
 _LIST_ITERATOR: type = type(iter([]))
-# From a progress bar's generator down to the sampler's, with a frame for each before Python 3.11.
-_MAX_DEPTH = 7
+# From a progress bar's generator down to the sampler's, with frames and cells between them.
+_MAX_DEPTH = 8
 
 
 def loader_in(source: Any) -> Any:
@@ -94,7 +94,7 @@ def _indices_behind(iterator: Any, depth: int, *, in_sampler: bool = False) -> i
         return (indices.stop if type(indices) is range else len(indices)) or None
     if not depth:
         return None
-    if kind in (types.GeneratorType, types.FrameType):
+    if kind in (types.GeneratorType, types.FrameType, types.CellType):
         inner = gc.get_referents(iterator)
     elif objects.is_a(iterator, sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter):
         inner = [objects.instance_dict(iterator).get("_sampler_iter")]

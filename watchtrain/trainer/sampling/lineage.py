@@ -1,7 +1,7 @@
 """Lets a child process find the trainer above it, though nothing was handed down to it.
 
-A trainer holds an empty file in memory, whose name gives its rank and its collector's socket. /proc shows
-that name to the same user's other processes. A variable in the environment would show to the script.
+A trainer keeps an empty, deleted file open, whose name gives its rank and its collector's socket. /proc
+shows that name to the same user's other processes. A variable in the environment would show to the script.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from watchtrain.common.procfs import Process
 
-_NAME = "watchtrain-trainer"
+_SEPARATOR = ".trainer."
 
 
 class Address(NamedTuple):
@@ -18,16 +18,18 @@ class Address(NamedTuple):
     socket: str
 
 
-class Sign:
+class Marker:
     def __init__(self, address: Address) -> None:
-        self._descriptor: int | None = None
-        with contextlib.suppress(AttributeError, OSError):  # only Linux has such files
-            self._descriptor = os.memfd_create(f"{_NAME} {address.rank} {address.socket}")
+        path = f"{address.socket}{_SEPARATOR}{address.rank}.{os.getpid()}"
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        self._file = os.fstat(self._descriptor)
+        os.unlink(path)
 
-    def take_down(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+    def close(self) -> None:
+        # A script that closes all descriptors may since have got this number for a file of its own.
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self._descriptor), self._file):
+                os.close(self._descriptor)
 
 
 def trainer_above() -> Address | None:
@@ -36,8 +38,8 @@ def trainer_above() -> Address | None:
         folder = f"/proc/{ancestor.pid}/fd"
         with contextlib.suppress(OSError):
             for descriptor in os.listdir(folder):
-                with contextlib.suppress(OSError):
-                    name, *address = os.readlink(f"{folder}/{descriptor}").split(" ")
-                    if name == f"/memfd:{_NAME}":
-                        return Address(int(address[0]), address[1])
+                with contextlib.suppress(OSError, ValueError):
+                    socket, rest = os.readlink(f"{folder}/{descriptor}").split(_SEPARATOR)
+                    if rest.endswith(" (deleted)"):
+                        return Address(int(rest.partition(".")[0]), socket)
     return None
