@@ -205,5 +205,5 @@ def test_a_later_attempt_is_judged_alike_whatever_its_hosts_clock_says(clock_sec
     decode = site(31, fetching=True)
     train(host, 12, wait=0.06, sites={decode: 0.6, site(40): 0.4})
     assert host.firing["input-bound"].where == decode.frame
-    train(host, 30, sites={site(40): 0.5, site(60, call="torch.save"): 0.5})
+    train(host, 90, sites={site(40): 0.5, site(60, call="torch.save"): 0.5})
     assert "checkpoints" in host.firing["pauses"].message

@@ -4,9 +4,9 @@ import functools
 import threading
 
 import pytest
-from watchtrain.trainer.sampler import Sampler
 
 from watchtrain.records import tables
+from watchtrain.trainer.sampling.sampler import Sampler
 
 torch = pytest.importorskip("torch")
 
