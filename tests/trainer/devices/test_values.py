@@ -171,6 +171,7 @@ def test_closing_gives_up_on_a_card_that_hangs_or_has_failed(cuda, devices, caps
     assert "the last values (1) are left out" in capsys.readouterr().err
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 5), reason="DTensor became public in torch 2.5")
 def test_a_distributed_tensor_is_read_only_if_every_rank_has_the_whole(cuda, devices):
     from torch.distributed.tensor import Partial, Replicate
 

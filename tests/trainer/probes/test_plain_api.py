@@ -26,7 +26,8 @@ def test_leaks_in_the_trainer_and_its_worker_and_validation_with_a_graph(lab):
                 watch.step(loss)
                 time.sleep(0.02)
 
-        main()
+        if __name__ == "__main__":
+            main()
     """)
 
     def all_found():
