@@ -71,6 +71,29 @@ def test_each_gap_is_named_with_its_reason(facts, options, brief):
     assert line.endswith(f"with no warning; not checked: {brief}")
 
 
+def test_many_gaps_are_named_without_their_reasons_in_the_closing_line():
+    run = trained(validations=0, wait=math.nan, hooks=False, gpu=False)
+    (line,) = closing_lines(run, run.hosts[0])
+    assert line.startswith("demo finished at step 300 after ")
+    assert line.endswith("with no warning; not checked: overfitting, loop mistakes, data loading, GPU")
+
+
+def test_a_run_stopped_by_ctrl_c_does_not_close_as_if_all_was_well():
+    host = FakeHost()
+    host.steps(10, seconds=1, loss=1)
+    host.end("killed", signal="SIGINT")
+    assert closing_lines(host.run) == ["demo was stopped by Ctrl-C at step 10 after 10 s"]
+
+
+@pytest.mark.parametrize(("code_time", "is_hooked"), [(None, True), (1.0, False)])
+def test_timed_parts_stand_for_the_hooks_only_in_runs_of_the_first_version(code_time, is_hooked):
+    host = FakeHost()
+    host.add(host.run.lead.trainer._replace(code_time=code_time))
+    for part in ("forward", "backward", "optimizer"):
+        host.row(tables.COUNTERS, 0, f"{part}_seconds", amount=1.0)
+    assert host.run.lead.is_hooked == is_hooked
+
+
 def test_the_stored_reason_for_missing_gpu_readings_is_given():
     run = trained(CudaDevice(0, "GPU-1", 2**30), GpuTrouble("This user may not read the GPUs"), gpu=False)
     assert "GPU use: no readings. This user may not read the GPUs." in text(run)

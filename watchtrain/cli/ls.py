@@ -1,3 +1,5 @@
+"""`watchtrain ls`: a line for each run."""
+
 import argparse
 import json
 

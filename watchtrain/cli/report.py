@@ -1,3 +1,5 @@
+"""`watchtrain report`: the verdict on a run, as text or JSON."""
+
 import argparse
 import json
 

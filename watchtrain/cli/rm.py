@@ -1,3 +1,5 @@
+"""`watchtrain rm`: deletes runs that have ended."""
+
 import argparse
 import os
 import shutil
@@ -8,6 +10,8 @@ from watchtrain.runs.catalog import local_runs, matching_runs
 from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.summary import Summary
 
+_MAX_IDS_LISTED = 5
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=not_empty, metavar="RUN", help="a name, id, job id or path")
@@ -16,8 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """All are checked before any is deleted."""
     runs = local_runs()
-    doomed = {summary.id: summary for summary in (_only(reference, runs) for reference in arguments.runs)}
-    for summary in doomed.values():
+    chosen = {summary.id: summary for summary in (_only(reference, runs) for reference in arguments.runs)}
+    for summary in chosen.values():
         try:
             shutil.rmtree(summary.path)
         except OSError as error:
@@ -36,7 +40,7 @@ def _only(reference: str, runs: list[Summary]) -> Summary:
         hint = "; rm deletes only this machine's runs" if ":" in reference else ""
         raise RunError(f"{error}{hint}") from None
     if others:
-        ids = ", ".join(run.id for run in [first, *others][:5])
+        ids = ", ".join(run.id for run in [first, *others][:_MAX_IDS_LISTED])
         raise RunError(f"{reference!r} matches {len(others) + 1} runs ({ids}): name them by id")
     if first.state == "running":
         raise RunError(f"{first.name} ({first.id}) is still running")

@@ -1,9 +1,11 @@
+"""`watchtrain run`: starts a command with the hooks switched on."""
+
 import argparse
 import os
 import signal
 
+from watchtrain.cli.arguments import kinds
 from watchtrain.common import run_environment
-from watchtrain.records.findings import KINDS
 from watchtrain.rules.thresholds import thresholds_from
 from watchtrain.runs.feed import RunError
 
@@ -14,11 +16,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--name", help="the run's name (default: the script's)")
     add("--total-steps", type=_count, metavar="N", help="for the progress bar and the ETA")
     add("--quiet", action="store_true", help="keep findings and the verdict out of standard error")
-    add("--mute", type=_kinds, action="extend", metavar="KIND,...", help="kinds of finding to leave out")
+    add("--mute", type=kinds, action="extend", metavar="KIND,...", help="kinds of finding to leave out")
     add("--threshold", type=_threshold, action="append", metavar="NAME=VALUE", help="may be repeated")
     add("--on-finding", metavar="COMMAND", help="gets each finding as JSON on standard input")
     add("--notify", action="append", metavar="URL", help="an apprise URL; may be repeated")
-    add("--stop-on", type=_kinds, action="extend", metavar="KIND,...", help="end the job on these kinds")
+    add("--stop-on", type=kinds, action="extend", metavar="KIND,...", help="end the job on these kinds")
     add("command", nargs=argparse.REMAINDER, help="such as: python train.py, torchrun ..., bash job.sh")
 
 
@@ -57,13 +59,6 @@ def _count(text: str) -> str:
     if not digits.isdecimal() or not int(digits):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
     return digits
-
-
-def _kinds(text: str) -> list[str]:
-    kinds = text.lower().replace("_", "-").replace(",", " ").split()
-    if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise argparse.ArgumentTypeError(f"there is no kind {unknown[0]!r}; there are {', '.join(KINDS)}")
-    return kinds
 
 
 def _threshold(text: str) -> str:

@@ -1,3 +1,5 @@
+"""`watchtrain stack`: where every rank and loader worker is now."""
+
 import argparse
 import json
 import time
@@ -12,7 +14,11 @@ from watchtrain.runs.feed import RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
 
+# Judgements. A request may reach a node only through a shared file system, which can take seconds.
 _ANSWER_SECONDS = 15.0
+_POLL_SECONDS = 0.05
+# Only the latest step is printed.
+_KEPT_ROWS = 64
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with Follower(open_feed(arguments.run), keep=64) as follower:
+    with Follower(open_feed(arguments.run), keep=_KEPT_ROWS) as follower:
         follower.refresh()
         state = follower.run
         silent = _ask(follower) if state.state == "running" else []
@@ -47,7 +53,7 @@ def _ask(follower: Follower) -> list[Host]:
     follower.feed.request_stacks()
     deadline = time.monotonic() + _ANSWER_SECONDS
     while True:
-        time.sleep(0.05)
+        time.sleep(_POLL_SECONDS)
         follower.refresh()
         silent = [
             host for host in _live_hosts(follower.run) if host.stacks.get("request") is before.get(host)

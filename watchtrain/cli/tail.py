@@ -20,6 +20,7 @@ from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.follower import Follower
 from watchtrain.runs.sources import open_feed
 
+# The times are judgements. These three trade how soon news shows against the cost of looking.
 _POLL_SECONDS = 0.2
 _LOOK_AGAIN_SECONDS = 0.5
 _JUDGE_SECONDS = 0.5
@@ -31,7 +32,9 @@ _STATUS_GROWTH = 1.25
 _SETTLE_SECONDS = 1.0
 # torchrun gives the other ranks 30 s to end, and the script then has to come as far as `start` again.
 _RESTART_SECONDS = 180.0
+# It prints only the latest figures, so its memory need not grow with the run.
 _KEPT_ROWS = 2048
+_CLEARED = "cleared"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -83,9 +86,9 @@ class _Tail:
         self._status_due = -math.inf
         self._ended_at: float | None = None
         self._status_seconds = _FIRST_STATUS_SECONDS
-        self._told: dict[tuple[str, str], tuple[object, ...]] = {}
+        self._told: dict[tuple[str, str], str] = {}
         self._notes: set[str] = set()
-        self._is_troubled = False
+        self._has_error = False
         self._attempt: int | None = None
         self._awaits_restart = False
 
@@ -100,21 +103,21 @@ class _Tail:
             return
         self._follower.refresh()
         state = self._follower.run
-        trouble = self._follower.feed.error
+        error = self._follower.feed.error
         now = time.monotonic()
-        if bool(trouble) != self._is_troubled:
-            self._is_troubled = bool(trouble)
-            yield trouble or "following again"
+        if bool(error) != self._has_error:
+            self._has_error = bool(error)
+            yield error or "following again"
         if state.lead is None:
             if self._follower.is_abandoned:
                 raise RunError(f"{self.reference or 'the newest run'} ended before it recorded anything")
             return
         if self._attempt is not None and state.attempt != self._attempt:
-            self._told["crash", ""] = False, "critical"  # over, and the next one is news
+            self._told["crash", ""] = _CLEARED  # so that the next crash is news, and this one's end is not
             yield f"{state.name} was started again"
         self._attempt = state.attempt
         yield from self._watch_for_end(state, now)
-        if self.is_over or (now >= self._status_due and state.state == "running" and not trouble):
+        if self.is_over or (now >= self._status_due and state.state == "running" and not error):
             self._status_due = now + (self._every_seconds or self._status_seconds)
             self._status_seconds = min(self._status_seconds * _STATUS_GROWTH, _MAX_STATUS_SECONDS)
             yield status_line(state)
@@ -153,7 +156,7 @@ class _Tail:
     def _findings(self, run: Run) -> Iterator[str]:
         for finding, _ in finding_groups(run):
             key = (finding.kind, finding.subject)
-            standing = (finding.active, finding.severity)
+            standing = finding.severity if finding.active else _CLEARED
             if self._told.get(key) != standing:
                 self._told[key] = standing
                 yield finding_line(finding)

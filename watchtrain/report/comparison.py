@@ -17,9 +17,13 @@ from watchtrain.report.settings import settings
 from watchtrain.report.time_split import STEP_PARTS
 
 _AFTER_STEPS = (tables.VALIDATION, tables.TEST, tables.CHECKPOINT)
+
+# The limits are judgements.
 _MAX_LINES = 8
-# Of the slower run's time. Sampling cannot tell smaller changes from chance.
+# Sampling cannot tell a line's change from chance below these shares of the slower run's time, and of
+# the line's own.
 _MIN_LINE_CHANGE = 0.03
+_MIN_OWN_CHANGE = 0.2
 _LOSS_POINTS = 4
 # A training loss is averaged over this share of the steps compared.
 _LOSS_WINDOW = 0.05
@@ -68,7 +72,8 @@ class _Side:
 
     def __init__(self, run: Run) -> None:
         assert run.lead
-        self.rank = rank = run.lead
+        rank = run.lead
+        self.rank = rank
         self.is_recorded = not rank.host.is_log
         steps = rank.history.steps
         times = steps.time[~np.isnan(steps["step_seconds"])]
@@ -175,7 +180,7 @@ def _line_changes(sides: tuple[_Side, _Side], scales: list[float], seconds: floa
                 sum(line.seconds for line in lines) / side.all_steps * scale
                 for lines, side, scale in zip(found, sides, scales, strict=True)
             )
-            if abs(second - first) > max(_MIN_LINE_CHANGE * seconds, 0.2 * min(first, second)):
+            if abs(second - first) > max(_MIN_LINE_CHANGE * seconds, _MIN_OWN_CHANGE * min(first, second)):
                 changes.append(LineChange(found[second > first][0], worker, Pair(first, second)))
     return sorted(changes, key=lambda change: -abs(change.seconds.change or 0))[:_MAX_LINES]
 

@@ -12,7 +12,7 @@ from watchtrain.report.comparison import Comparison, Pair
 from watchtrain.report.time_split import LABELS
 from watchtrain.rules.grouping import finding_groups
 
-# Two runs of one script differ by this much.
+# The limits are judgements. Two runs of one script often differ by this much.
 _SAME_PACE_RATIO = 1.05
 # As they read in "all of the difference is …".
 _PHASE_WORDS = {
@@ -29,7 +29,12 @@ _MEMORY_WORDS = {
     "workers": "host, workers",
 }
 _MAX_TEXT_LENGTH = 60
-_MIN_PHASE_SHARE = 0.3  # of the difference, for a phase to be named as its cause
+# The share of the difference that each must explain to be named as its cause.
+_MIN_EPOCH_LENGTH_SHARE = 0.7
+_MIN_PHASE_SHARE = 0.3
+_MIN_LINE_SHARE = 0.25
+# This much rounds to 100%.
+_WHOLE_SHARE = 0.995
 
 _Row = tuple[str, ...]
 
@@ -44,8 +49,7 @@ def _answer(runs: tuple[Run, Run], found: Comparison) -> str:
     if max(a, b) < _SAME_PACE_RATIO * min(a, b):
         times = f"{formatting.duration(a)} and {formatting.duration(b)} {unit}"
         return f"{labels[0]} and {labels[1]} are about as fast, at {times}{_loss_clause(found)}."
-    slow = labels[b > a]
-    fast = labels[b < a]
+    fast, slow = labels if a < b else labels[::-1]
     times = f"{formatting.duration(max(a, b))} {unit} where {fast} takes {formatting.duration(min(a, b))}"
     return f"{slow} takes {times}, {_ratio(max(a, b) / min(a, b))} as long{_cause(found, b - a)}."
 
@@ -54,16 +58,16 @@ def _cause(found: Comparison, gap: float) -> str:
     """`gap` is B's time less A's."""
     first, second = found.steps_per_epoch
     growth = math.log1p(gap / (found.seconds.a or 1))
-    if first and second and math.log(second / first) / growth > 0.7:
+    if first and second and math.log(second / first) / growth > _MIN_EPOCH_LENGTH_SHARE:
         return f": its epochs have {max(first, second):,.0f} steps, not {min(first, second):,.0f}"
     shares = {name: (found.phases[name].change or 0) / gap for name in _PHASE_WORDS if name in found.phases}
     phase = max(shares, key=shares.__getitem__, default="")
     if shares.get(phase, 0) < _MIN_PHASE_SHARE:
         cause = ""
     else:
-        amount = "all" if shares[phase] >= 0.995 else formatting.percent(shares[phase])
+        amount = "all" if shares[phase] >= _WHOLE_SHARE else formatting.percent(shares[phase])
         cause = f": {amount} of the difference is {_PHASE_WORDS[phase]}"
-    grown = [change for change in found.lines if (change.seconds.change or 0) / gap > 0.25]
+    grown = [change for change in found.lines if (change.seconds.change or 0) / gap > _MIN_LINE_SHARE]
     # The loop that waits for its workers is only where their work shows.
     grown = [change for change in grown if change.worker and phase == "data_wait"] or [
         change for change in grown if not change.worker and not change.line.waits_for_gpu
@@ -125,13 +129,13 @@ def _sections(found: Comparison) -> dict[str, list[_Row]]:
         _row("start-up", found.start_up_seconds, formatting.duration),
     ]
     phases = [
-        _row("  " * (name in COMPUTE_PARTS) + LABELS.get(name, name), pair, formatting.duration)
+        _row(f"  {name}" if name in COMPUTE_PARTS else LABELS[name], pair, formatting.duration)
         for name, pair in found.phases.items()
         if any(pair) and len(found.phases) > 1
     ]
     lines = [
         _row(
-            line.frame.short_place + " (workers)" * worker,
+            f"{line.frame.short_place} (workers)" if worker else line.frame.short_place,
             pair,
             formatting.duration,
             line.frame.text[:_MAX_TEXT_LENGTH],

@@ -35,7 +35,7 @@ def _settings(run: Run) -> Iterator[tuple[str, object]]:
     for name in [name for name in run.metrics if metric_names.is_learning_rate(name)][:1]:
         yield "highest learning rate", formatting.number(float(run.curve(name).values.max()))
     yield "total steps", run.total_steps
-    if lead.host.opening.origin != "watchtrain" or lead.trainer is None:
+    if lead.host.is_log or lead.trainer is None:
         return
     yield from _arguments(lead.trainer.command)
     yield "ranks", lead.trainer.world_size
@@ -47,7 +47,7 @@ def _settings(run: Run) -> Iterator[tuple[str, object]]:
     memory = limits.last("memory_limit_bytes")
     yield "cores", cores and formatting.number(cores)
     yield "memory limit", memory and formatting.size(memory)
-    yield from (lead.trainer.settings or {}).items()
+    yield from lead.settings.items()
     yield "host", lead.host.name
     yield "folder", lead.trainer.folder
 

@@ -10,6 +10,7 @@ from watchtrain.report import layout
 from watchtrain.rules.crash import memory_figures
 from watchtrain.rules.time_limit import seconds_left
 
+# Judgements: when silence is worth a mention, and over how long the pace is averaged.
 _STALE_SECONDS = 5.0
 _STATUS_PACE_SECONDS = 10.0
 _HEADING_PACE_SECONDS = 60.0

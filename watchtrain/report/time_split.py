@@ -19,6 +19,7 @@ LABELS = {
 }
 # The parts that hold forward, backward and optimizer.
 STEP_PARTS = ("compute", "steps")
+# Judgements of what fits a terminal, and is worth a row.
 MAX_HOT_LINES = 8
 _MIN_LINE_SHARE = 0.01
 _MAX_CODE_LENGTH = 60

@@ -9,7 +9,7 @@ from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import KINDS
 from watchtrain.records.hardware import CudaDevice, Gpu, GpuTrouble
-from watchtrain.records.lifecycle import CheckFailed, Muted, Notice
+from watchtrain.records.lifecycle import CheckFailed, Notice
 from watchtrain.rules.learning.curves import Curves
 from watchtrain.rules.learning.not_learning import is_too_short
 from watchtrain.rules.learning.overfitting import MIN_PASSES
@@ -33,11 +33,8 @@ class Unchecked(NamedTuple):
 
     @property
     def text(self) -> str:
-        return (
-            f"{self.what}: {self.why}. {self.detail.rstrip('.')}."
-            if self.detail
-            else f"{self.what}: {self.why}."
-        )
+        detail = f" {self.detail.rstrip('.')}." if self.detail else ""
+        return f"{self.what}: {self.why}.{detail}"
 
 
 def unchecked(run: Run) -> list[Unchecked]:
@@ -88,8 +85,7 @@ def _failures(run: Run) -> Iterator[Unchecked]:
 
 
 def _muted(run: Run) -> Iterator[Unchecked]:
-    muted = {kind for host in run.hosts for fact in host.facts(Muted) for kind in fact.kinds}
-    if kinds := tuple(kind for kind in KINDS if kind in muted):
+    if kinds := tuple(kind for kind in KINDS if kind in run.muted):
         yield Unchecked(", ".join(kinds), "muted", kinds=kinds)
 
 
@@ -137,19 +133,19 @@ def _unmeasured(run: Run) -> Iterator[Unchecked]:
     if not any(rank.has_waits for rank in ranks):
         yield Unchecked("data loading", "not timed", "Loop over watch.wrap(loader)", ("input-bound",))
     if not is_gpu_used:
-        reason = next(filter(None, map(_gpu_trouble, run.hosts)), "")
+        reason = next(filter(None, map(_gpu_error, run.hosts)), "")
         yield Unchecked("GPU", "none seen", reason, ("gpu-oom-risk", "low-gpu", "throttled"))
 
 
 def _unread_gpus(run: Run) -> Iterator[Unchecked]:
     """torch's allocator still tells how full they are."""
     for host in run.hosts:
-        if _gpu_trouble(host) or not host.tables(tables.GPU):
+        if _gpu_error(host) or not host.tables(tables.GPU):
             why = f"no readings on {host.name}" if len(run.hosts) > 1 else "no readings"
-            yield Unchecked("GPU use", why, _gpu_trouble(host), ("low-gpu", "throttled"))
+            yield Unchecked("GPU use", why, _gpu_error(host), ("low-gpu", "throttled"))
             return
 
 
-def _gpu_trouble(host: Host) -> str:
-    trouble = host.fact(GpuTrouble)
-    return trouble.reason if trouble else ""
+def _gpu_error(host: Host) -> str:
+    error = host.fact(GpuTrouble)
+    return error.reason if error else ""

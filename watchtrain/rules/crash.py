@@ -98,6 +98,11 @@ def crash_finding(run: Run) -> Finding | None:
     )
 
 
+def is_interruption(finding: Finding) -> bool:
+    """Whether it says that Ctrl-C ended the run, which is the only crash that is mere information."""
+    return finding.kind == "crash" and finding.severity == "info" and finding.active
+
+
 def restart_expected(run: Run) -> bool:
     """A rank has failed by itself, under a torchrun that has restarts left."""
     if any(host.fact(Signalled) or host.fact(Stopped) for host in run.hosts):

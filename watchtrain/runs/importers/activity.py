@@ -3,16 +3,20 @@
 import contextlib
 import glob
 import os
+import stat
 import time
 
 from watchtrain.runs.importers.search import modified_time
 
+# The limits are judgements. A log has ended once it is silent for a few of its longest gaps, within these.
 MIN_SILENCE_SECONDS = 15.0
 _MAX_SILENCE_SECONDS = 6 * 3600.0
 _GAPS_OF_SILENCE = 3.0
 # Written once, as training starts: Lightning, ultralytics, detectron2.
 _SETTINGS_FILES = ("hparams.yaml", "args.yaml", "config.yaml")
+# At first sight its gaps are unknown, so it may be silent for this share of the time that it has trained.
 _SHARE_OF_LIFETIME = 0.1
+# Searching /proc for a writer is slow, so it is done only this often.
 _WRITER_CHECK_SECONDS = 5.0
 
 
@@ -21,7 +25,8 @@ class Activity:
         self._modified: float | None = None
         self._changed = 0.0
         self._longest_gap_seconds = 0.0
-        self._writer_seen = self._writer_checked = 0.0
+        self._writer_seen = 0.0
+        self._writer_checked = 0.0
 
     @property
     def age_seconds(self) -> float:
@@ -67,6 +72,6 @@ def _has_writer(paths: list[str]) -> bool:
     for link in glob.iglob("/proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):
             # The link's own permissions are those with which the file was opened.
-            if os.readlink(link) in wanted and os.lstat(link).st_mode & 0o200:
+            if os.readlink(link) in wanted and os.lstat(link).st_mode & stat.S_IWUSR:
                 return True
     return False

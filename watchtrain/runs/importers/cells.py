@@ -1,6 +1,5 @@
 """Numbers and dates as programs, people and spreadsheets spell them."""
 
-import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -22,7 +21,13 @@ _COMMA_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _POINT_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 _COMMA_NUMBER = re.compile(r"[-+]?[\d.]*,[\d,.]+([eE][-+]?\d+)?")
 _DOTTED_DATE = re.compile(r"^(\d\d)\.(\d\d)\.(\d{4})")
+# Judgements: so many cells tell a column of text from one of numbers, and a longer cell wraps no number.
 _SAMPLED_CELLS = 100
+_MAX_WRAPPED_LENGTH = 200
+# In seconds since 1970, these are the years 1973 and 5138. A larger time is in milliseconds, and a smaller
+# one is a duration.
+_MIN_TIME = 1e8
+MAX_TIME = 1e11
 
 
 class Style(NamedTuple):
@@ -45,12 +50,14 @@ def is_number(cell: str) -> bool:
 def numbers(name: str, rows: Indices, cells: Sequence[object], style: Style) -> tuple[Column, list[object]]:
     """The cells that are numbers, and those that should be and are not. A column of text gives neither."""
     if not (style.decimal_comma and style.no_decimal_point):
-        for attempt in range(2):
-            with contextlib.suppress(ValueError, TypeError, OverflowError):
-                return Column(rows, _plain(cells)), []
-            if not attempt:
-                filled = [cell != "" and cell is not None for cell in cells]
-                rows, cells = rows[np.array(filled, bool)], list(compress(cells, filled))
+        # Most columns hold plain numbers throughout, and most others are plain but for empty cells.
+        if (plain := _plain(cells)) is not None:
+            return Column(rows, plain), []
+        filled = [cell != "" and cell is not None for cell in cells]
+        rows = rows[np.array(filled, bool)]
+        cells = list(compress(cells, filled))
+        if (plain := _plain(cells)) is not None:
+            return Column(rows, plain), []
     if _is_text(cells):
         return Column(rows[:0], np.empty(0)), []
     texts = _with_decimal_points(name, [_bare(str(cell)) for cell in cells], style)
@@ -66,16 +73,19 @@ def numbers(name: str, rows: Indices, cells: Sequence[object], style: Style) -> 
 
 def seconds_since_1970(cells: Sequence[object]) -> Floats:
     """From seconds, milliseconds, or dates whose order is certain; NaN for anything else."""
-    try:
-        values = _plain(cells)
-    except (ValueError, TypeError, OverflowError):
+    values = _plain(cells)
+    if values is None:
         values = np.array([_moment(str(cell).strip()) for cell in cells])
-    values = np.where(values > 1e11, values / 1000, values)
-    return np.where((values > 1e8) & (values < 1e11), values, np.nan)
+    values = np.where(values > MAX_TIME, values / 1000, values)
+    return np.where((values > _MIN_TIME) & (values < MAX_TIME), values, np.nan)
 
 
-def _plain(cells: Sequence[Any]) -> Floats:
-    return np.fromiter(map(float, cells), np.float64, len(cells))
+def _plain(cells: Sequence[Any]) -> Floats | None:
+    """None unless `float` reads every cell."""
+    try:
+        return np.fromiter(map(float, cells), np.float64, len(cells))
+    except (ValueError, TypeError, OverflowError):
+        return None
 
 
 def _moment(text: str) -> float:
@@ -96,7 +106,7 @@ def _is_text(cells: Sequence[object]) -> bool:
 
 def _bare(cell: str) -> str:
     text = cell.strip().replace("−", "-")
-    if wrapped := len(text) < 200 and _WRAPPED.fullmatch(text):
+    if wrapped := len(text) < _MAX_WRAPPED_LENGTH and _WRAPPED.fullmatch(text):
         text = wrapped[wrapped.lastindex or 0].strip()
     return _GROUPING_SPACE.sub("", text)
 

@@ -1,4 +1,7 @@
-"""CSV, with any usual separator."""
+"""CSV, with any usual separator.
+
+The header decides the separator. `csv.Sniffer` would look at the rows, where decimal commas mislead it.
+"""
 
 import csv
 import io
@@ -8,6 +11,7 @@ from itertools import filterfalse, takewhile
 
 import numpy as np
 
+from watchtrain.records import tables
 from watchtrain.runs.importers import cells
 from watchtrain.runs.importers.entries import NO_ENTRIES, Entries, Remarks, Unreadable, check_names, joined
 from watchtrain.runs.importers.lines import LineParser
@@ -21,8 +25,17 @@ _SEPARATORS = ",;\t| "
 _SUMMARY_ROW = re.compile(r'"?(total|sum|mean|average)"?\s*[,;\t|]', re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+([,;\t]|$))")  # but no spreadsheet's error, such as #DIV/0!
 _DECIMAL_COMMA = re.compile(r",(\d{1,2}|\d{4,})(?![\d,.])|(?<!\d)0,\d")
+
+# The limits are judgements.
 _MAX_LINES_BEFORE_HEADER = 50
+# A longer cell is a title's sentence, even if it has the word "loss" in it.
 _MAX_WORDS_IN_A_NAME = 6
+# A quote that has stayed open for longer is a stray one, and no cell that is still being written.
+_MAX_OPEN_QUOTE_BYTES = 4096
+# A header that is written again shows by one of its first few names.
+_NAMES_SOUGHT = 8
+# A last line is taken for cut off if its last cell is clearly shorter than in so many lines before.
+_LINES_COMPARED = 200
 
 
 class CsvParser(LineParser):
@@ -37,7 +50,10 @@ class CsvParser(LineParser):
     def _last_line_end(self, data: bytes) -> int:
         """A quoted cell may hold line ends."""
         end = super()._last_line_end(data)
-        if data.count(b'"', 0, end) % 2 and 0 < end - (quote := data.rfind(b'"', 0, end)) < 4096:
+        if (
+            data.count(b'"', 0, end) % 2
+            and 0 < end - (quote := data.rfind(b'"', 0, end)) < _MAX_OPEN_QUOTE_BYTES
+        ):
             opens_cell = data[quote - 1 : quote] in (self._separator.encode(), b"\n")
             return data.rfind(b"\n", 0, quote) + 1 if opens_cell else end
         return end
@@ -65,13 +81,15 @@ class CsvParser(LineParser):
             self._interpreter.style = cells.Style(decimal_comma=True, commas_seen=commas)
         if (columns := self._plain_columns(text)) is not None:
             return self._entries(columns)
-        pieces, rows = [], list[list[str]]()
+        pieces = []
+        rows = list[list[str]]()
         for row in self._rows(text, self._separator):
             if not any(row) or _COMMENT.match(row[0]) or not "".join(row).strip():
                 continue
             if _is_header(row):  # a restarted job writes its header again, perhaps with other columns
                 pieces.append(self._entries(list(zip(*rows, strict=True))))
-                self._header, rows = _names(row), []
+                self._header = _names(row)
+                rows = []
             elif len(row) == len(self._header):
                 rows.append(row)
             elif fitted := self._fitted(row):
@@ -87,7 +105,8 @@ class CsvParser(LineParser):
         if (found := self._find_header(lines)) is None:
             if len(lines) > _MAX_LINES_BEFORE_HEADER:
                 raise Unreadable(NOT_A_LOG)
-            self._opening, row = lines, re.split("[,;\t|]", "".join(lines[-1:]))
+            self._opening = lines
+            row = re.split("[,;\t|]", "".join(lines[-1:]))
             self._remarks.only_header = len(row) > 1 and _is_header(row)
             return ""
         index, self._separator, self._header = found
@@ -110,12 +129,13 @@ class CsvParser(LineParser):
 
     def _plain_columns(self, text: str) -> list[Sequence[str]] | None:
         """Several times quicker than the csv module, where no line needs a closer look."""
-        separator, width = self._separator, len(self._header)
+        separator = self._separator
+        width = len(self._header)
         if (
             separator == " "
             or '"' in text
             or "#" in text
-            or any(name in text for name in self._header[:8] if name)
+            or any(name in text for name in self._header[:_NAMES_SOUGHT] if name)
         ):
             return None
         flat = text.replace("\n", f"{separator}\n{separator}").split(separator)[:-1]
@@ -137,7 +157,7 @@ class CsvParser(LineParser):
     def _entries(self, columns: list[Sequence[str]]) -> Entries:
         if not columns:
             return NO_ENTRIES
-        self._shortest_last_cell = min(len(cell.strip()) for cell in columns[-1][-200:])
+        self._shortest_last_cell = min(len(cell.strip()) for cell in columns[-1][-_LINES_COMPARED:])
         rows = np.arange(len(columns[0]))
         sheet: Sheet = {
             name: (rows, column) for name, column in zip(self._header, columns, strict=True) if name
@@ -174,5 +194,5 @@ def _names(header: list[str]) -> list[str]:
         name = cell.strip().lstrip("\ufeff")
         counts[name] = counts.get(name, 0) + 1
         found.append(f"{name} ({counts[name]})" if name and counts[name] > 1 else name)
-    check_names(found[4:])
+    check_names(found[len(tables.STEP_COLUMNS) :])  # a step and its times do not count as metrics
     return found

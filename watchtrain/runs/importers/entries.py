@@ -11,12 +11,14 @@ from watchtrain.model.table import Column
 from watchtrain.records import tables
 from watchtrain.records.rows import Floats
 
+# These bound the memory and time that a wrong file can take. They are judgements, far above real logs.
 MAX_LINE_BYTES = 2**20
 MAX_DOCUMENT_BYTES = 2**27
-MAX_UNLISTED_BYTES = 2**23  # of a document, apart from its list of entries
+MAX_DOCUMENT_VALUES = 10_000_000  # decoded, each takes some tens of bytes, however few it has in the file
 MAX_NESTING = 16
 MAX_VALUES = 50_000_000
 MAX_FILES = 1000
+_BYTES_SHOWN = 10  # on each side of one that cannot be decoded
 
 
 class Unreadable(Exception):
@@ -112,7 +114,7 @@ def decoded(data: bytes | bytearray) -> str:
     try:
         return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
     except UnicodeDecodeError as error:
-        around = bytes(error.object)[max(error.start - 10, 0) : error.end + 10]
+        around = bytes(error.object)[max(error.start - _BYTES_SHOWN, 0) : error.end + _BYTES_SHOWN]
         raise Unreadable(
             f"is not in the UTF-8 encoding, near {str(around)[1:]}: if it is a log, save it as UTF-8"
         ) from None

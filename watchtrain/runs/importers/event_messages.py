@@ -10,15 +10,27 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-_WALL_TIME, _STEP, _SUMMARY = (1, _FIXED64), (2, _VARINT), (5, _BYTES)
+_VARINT = 0
+_FIXED64 = 1
+_BYTES = 2
+_FIXED32 = 5
+_WALL_TIME = (1, _FIXED64)
+_STEP = (2, _VARINT)
+_SUMMARY = (5, _BYTES)
 _VALUE = (1, _BYTES)
-_TAG, _SIMPLE_VALUE, _TENSOR = (1, _BYTES), (2, _FIXED32), (8, _BYTES)
-_DTYPE, _SHAPE = (1, _VARINT), (2, _BYTES)
+_TAG = (1, _BYTES)
+_SIMPLE_VALUE = (2, _FIXED32)
+_TENSOR = (8, _BYTES)
+_DTYPE = (1, _VARINT)
+_SHAPE = (2, _BYTES)
 _TENSOR_CONTENTS = (4, 5, 6)  # tensor_content, float_val, double_val
 _DTYPE_BYTES = {b"\x01": 4, b"\x02": 8}  # DT_FLOAT, DT_DOUBLE
 _NOWHERE = slice(0, 0)
 _ALL_BITS = 0xFFFFFFFF
+# CRC-32C's polynomial, with its bits reversed, and what TFRecord adds to a rotated checksum to mask it.
+_CASTAGNOLI = 0x82F63B78
+_MASK_DELTA = 0xA282EAD8
+_MAX_VARINT_BYTES = 10
 
 _Crc = TypeVar("_Crc")
 
@@ -56,24 +68,25 @@ def _fields(data: bytes, span: slice) -> Iterator[tuple[tuple[int, int], slice]]
     at = span.start
     while at < span.stop:
         key, start = varint(data, at)
-        if key & 7 == _VARINT:
+        number, wire_type = divmod(key, 8)
+        if wire_type == _VARINT:
             at = varint(data, start)[1]
-        elif key & 7 == _BYTES:
+        elif wire_type == _BYTES:
             size, start = varint(data, start)
             at = start + size
-        elif key & 7 in (_FIXED64, _FIXED32):
-            at = start + (8 if key & 7 == _FIXED64 else 4)
+        elif wire_type in (_FIXED64, _FIXED32):
+            at = start + (8 if wire_type == _FIXED64 else 4)
         else:
             raise ValueError("an unknown wire type")
         if at > span.stop:
             raise ValueError("a field runs past its message")
-        yield (key >> 3, key & 7), slice(start, at)
+        yield (number, wire_type), slice(start, at)
 
 
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """The number, and where it ends."""
     number = 0
-    for index, byte in enumerate(data[at : at + 10]):
+    for index, byte in enumerate(data[at : at + _MAX_VARINT_BYTES]):
         number |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return number, at + index + 1
@@ -82,7 +95,8 @@ def varint(data: bytes, at: int) -> tuple[int, int]:
 
 def checksum(data: bytes) -> int:
     """TFRecord's masked CRC-32C."""
-    crc, table = _ALL_BITS, _byte_table()
+    crc = _ALL_BITS
+    table = _byte_table()
     for byte in data:
         crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
     return _masked(crc)
@@ -103,7 +117,7 @@ def checksums(records: NDArray[np.uint8]) -> NDArray[np.uint32]:
 def _masked(crc: _Crc) -> _Crc:
     bits: Any = crc
     bits = bits ^ _ALL_BITS
-    masked: _Crc = (bits >> 15 | bits << 17) + 0xA282EAD8 & _ALL_BITS
+    masked: _Crc = (bits >> 15 | bits << 17) + _MASK_DELTA & _ALL_BITS
     return masked
 
 
@@ -111,7 +125,7 @@ def _masked(crc: _Crc) -> _Crc:
 def _crc_table(bits: int) -> NDArray[np.uint32]:
     table = np.arange(2**bits, dtype=np.uint32)
     for _ in range(bits):
-        table = (table >> 1 ^ (table & 1) * np.uint32(0x82F63B78)).astype(np.uint32)
+        table = (table >> 1 ^ (table & 1) * np.uint32(_CASTAGNOLI)).astype(np.uint32)
     return table
 
 

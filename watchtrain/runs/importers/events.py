@@ -16,11 +16,13 @@ from watchtrain.records.rows import Floats
 from watchtrain.runs.importers.entries import NO_ENTRIES, Entries, Remarks, check_names
 from watchtrain.runs.importers.event_messages import Places, checksum, checksums, locate, varint
 
-_HEAD_BYTES, _TAIL_BYTES = 12, 4
+_HEAD_BYTES = 12
+_TAIL_BYTES = 4
 # Larger events hold graphs, images or video, and are passed over unread.
-_LARGEST_EVENT_BYTES = 2**20
-_LARGEST_SHAPED_BYTES = 1024
-_FEWEST_SHAPED = 16
+_MAX_EVENT_BYTES = 2**20
+# Judgements of where reading in bulk pays: for many small events of a few shapes.
+_MAX_SHAPED_BYTES = 1024
+_MIN_SHAPED_EVENTS = 16
 _MAX_SHAPES_OF_A_SIZE = 12
 _MAX_HEADS_KEPT = 65_536
 # A length below 65,536, any checksum, then the first byte of an event's time.
@@ -54,7 +56,7 @@ class EventParser:
         order = sizes.argsort(kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
             size = int(sizes[rows[0]])
-            if 0 < size <= _LARGEST_SHAPED_BYTES and len(rows) >= _FEWEST_SHAPED:
+            if 0 < size <= _MAX_SHAPED_BYTES and len(rows) >= _MIN_SHAPED_EVENTS:
                 records = sliding_window_view(octets, size + _TAIL_BYTES)[starts[rows] + _HEAD_BYTES]
                 rows = found.add_alike(rows, records)
             for row, start in zip(rows.tolist(), (starts[rows] + _HEAD_BYTES).tolist(), strict=True):
@@ -67,10 +69,12 @@ class EventParser:
 
     def _split(self, data: bytes) -> list[int]:
         starts: list[int] = []
-        at, end, size_of = 0, len(data), self._sizes.get
+        at = 0
+        end = len(data)
+        size_of = self._sizes.get
         while at + _HEAD_BYTES <= end:
             before = at
-            while (size := size_of(data[at : at + 12])) and at + size <= end:
+            while (size := size_of(data[at : at + _HEAD_BYTES])) and at + size <= end:
                 starts.append(at)
                 at += size
             self._in_damage &= at == before
@@ -79,8 +83,9 @@ class EventParser:
                 break
             if is_event_file(head):
                 size = _HEAD_BYTES + int.from_bytes(head[:8], "little") + _TAIL_BYTES
-                if size > _LARGEST_EVENT_BYTES:
-                    at, self._to_pass = min(at + size, end), max(at + size - end, 0)
+                if size > _MAX_EVENT_BYTES:
+                    self._to_pass = max(at + size - end, 0)
+                    at = min(at + size, end)
                     continue
                 if len(self._sizes) >= _MAX_HEADS_KEPT:
                     self._sizes.clear()
@@ -99,7 +104,8 @@ class _Found:
     """The scalars of some events, gathered in any order."""
 
     def __init__(self, count: int) -> None:
-        self._steps, self._times = np.zeros(count), np.zeros(count)
+        self._steps = np.zeros(count)
+        self._times = np.zeros(count)
         self._tags: dict[bytes, int] = {}
         self._singles: list[tuple[int, int, float]] = []  # the tag's number, the event's, and the value
         self._blocks: list[tuple[Indices, Indices, Floats]] = []
@@ -111,7 +117,7 @@ class _Found:
             time, step, scalars = locate(event)
         except ValueError:
             return False
-        checked = scalars or len(event) <= _LARGEST_SHAPED_BYTES
+        checked = scalars or len(event) <= _MAX_SHAPED_BYTES
         if checked and checksum(event) != int.from_bytes(record[-_TAIL_BYTES:], "little"):
             return False
         self._times[row] = struct.unpack("<d", event[time])[0] if event[time] else 0
@@ -149,7 +155,8 @@ class _Found:
         used = np.zeros(len(self._steps), bool)
         used[rows] = True
         order = (tags * len(used) + rows).argsort(kind="stable")
-        rows, values = (used.cumsum() - 1)[rows[order]], values[order]
+        rows = (used.cumsum() - 1)[rows[order]]
+        values = values[order]
         edges = tags[order].searchsorted(np.arange(len(names) + 1)).tolist()
         columns = {
             name: Column(rows[start:stop], values[start:stop])

@@ -26,6 +26,7 @@ from watchtrain.runs.importers.search import run_name
 from watchtrain.runs.importers.step_times import StepTimes
 from watchtrain.runs.summary import StreamName
 
+# Judgements that bound the memory and the CPU time of following a log.
 _ROWS_KEPT_FOR_RULES = 2**15
 _POLL_SECONDS = 0.25
 _POLL_SECONDS_PER_FILE = 0.005
@@ -38,7 +39,8 @@ class LogFeed:
     def __init__(self, path: str) -> None:
         self.error: str | None = None
         self._log = Log(path)
-        self._step_times, self._activity = StepTimes(), Activity()
+        self._step_times = StepTimes()
+        self._activity = Activity()
         self._run = Run(_ROWS_KEPT_FOR_RULES)
         # Entries come in bursts and the log's clock stands still between them, so delays would never pass.
         self._engine = Engine(
@@ -49,12 +51,17 @@ class LogFeed:
             ]
         )
         self._encoder = Encoder()
-        self._attempt, self._offset = -1, 0
-        self._is_open = self._says_finished = self._unjudged = False
-        self._polled = self._judged = -math.inf
+        self._attempt = -1
+        self._offset = 0
+        self._is_open = False
+        self._says_finished = False
+        self._unjudged = False
+        self._polled = -math.inf
+        self._judged = -math.inf
 
     def read(self) -> Iterator[Chunk | Presence]:
-        log, now = self._log, time.monotonic()
+        log = self._log
+        now = time.monotonic()
         if now - self._polled < max(_POLL_SECONDS, len(log.files) * _POLL_SECONDS_PER_FILE):
             return
         self._polled = now
@@ -71,7 +78,8 @@ class LogFeed:
         if self._is_open:
             yield from self._write(self._facts(live))
             if not live or (self._unjudged and now - self._judged >= _JUDGE_SECONDS):
-                self._judged, self._unjudged = now, False
+                self._judged = now
+                self._unjudged = False
                 host = self._run.hosts[0]
                 yield from self._write(self._engine.judge(self._run, host, host.now, final=not live))
             if not live:
@@ -100,14 +108,18 @@ class LogFeed:
     def _transcribe(self, entries: Entries) -> Iterator[Chunk]:
         before = self._step_times.now
         blocks = self._step_times.rows(entries, self._log.files[0].remarks.by_epoch)
-        self._says_finished, self._unjudged = _says_finished(entries), True
+        self._says_finished = _says_finished(entries)
+        self._unjudged = True
         if not self._is_open:
             yield from self._begin(self._step_times.start if math.isnan(before) else before)
         yield from self._write(blocks)
 
     def _begin(self, start: float) -> Iterator[Chunk]:
         home = os.path.abspath(self._log.home)
-        self._attempt, self._offset, self._is_open, self._encoder = self._attempt + 1, 0, True, Encoder()
+        self._attempt = self._attempt + 1
+        self._offset = 0
+        self._is_open = True
+        self._encoder = Encoder()
         opening = Opening(
             f"log-{zlib.crc32(os.fsencode(home)):08x}",
             "",
@@ -120,7 +132,8 @@ class LogFeed:
         yield from self._write([opening, Trainer(0, 1, 0, start), *self._engine.firing.values()])
 
     def _is_live(self) -> bool:
-        files, step_times = self._log.files, self._step_times
+        files = self._log.files
+        step_times = self._step_times
         if not files:
             return False
         newest = max(files, key=lambda file: file.modified)
@@ -130,7 +143,8 @@ class LogFeed:
         return self._activity.is_live([file.path for file in files], step_times.longest_gap_seconds)
 
     def _why_empty(self) -> str:
-        home, files = self._log.home, self._log.files
+        home = self._log.home
+        files = self._log.files
         if any(file.kind == TENSORBOARD for file in files):
             return f"{home} holds no scalars"
         if not any(file.kind for file in files):

@@ -24,10 +24,12 @@ from watchtrain.runs.importers.events import EventParser, is_event_file
 from watchtrain.runs.importers.json_logs import DocumentParser, JsonLinesParser, is_json_lines
 
 TENSORBOARD = "TensorBoard"
+# A file was written anew if its first bytes, or the last ones read, have changed.
 _LANDMARK_BYTES = 256
+# A byte-order mark, blank lines and comments, which may come before what tells the format.
 _PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?\s*((#|//)[^\r\n]*[\r\n]\s*)*")
 
-Prints = NDArray[np.uint64]
+_Fingerprints = NDArray[np.uint64]
 
 
 class GrowingLog:
@@ -37,11 +39,14 @@ class GrowingLog:
         self.modified = 0.0
         self.remarks = Remarks()
         self._parser: Parser | None = None
-        self._offset = self._values = 0
+        self._utf16: codecs.IncrementalDecoder | None = None
+        self._offset = 0
+        self._values = 0
         self._stamp: tuple[int, int, int] | None = None
-        self._first_bytes = self._last_bytes = b""
-        self._prints: list[Prints] = []  # of all entries that the file now holds
-        self._repeats: Prints = np.empty(0, np.uint64)  # of those given before it was written anew
+        self._first_bytes = b""
+        self._last_bytes = b""
+        self._prints: list[_Fingerprints] = []  # of all entries that the file now holds
+        self._repeats: _Fingerprints = np.empty(0, np.uint64)  # of those given before it was written anew
 
     def read(self) -> Entries:
         """The entries that are new. Raises RunError, and FileNotFoundError while there is no file."""
@@ -54,7 +59,8 @@ class GrowingLog:
                 stamp = status.st_ino, status.st_size, status.st_mtime_ns
                 if stamp == self._stamp:
                     return NO_ENTRIES
-                self._stamp, self.modified = stamp, status.st_mtime
+                self._stamp = stamp
+                self.modified = status.st_mtime
                 return self._unseen(self._parsed(file.fileno(), status.st_size))
         except Unreadable as error:
             raise RunError(f"{self.path} {error}") from None
@@ -72,14 +78,15 @@ class GrowingLog:
         while data := os.pread(descriptor, max(min(size - self._offset, MAX_LINE_BYTES), 0), self._offset):
             self._offset += len(data)
             self._last_bytes = (self._last_bytes + data[-_LANDMARK_BYTES:])[-_LANDMARK_BYTES:]
-            pieces.append(self._parser.feed(data))
+            pieces.append(self._parser.feed(self._as_utf8(data)))
             self._values += sum(len(column.rows) for column in pieces[-1].metrics.values())
             if self._values > MAX_VALUES:
                 raise Unreadable(f"has more than {MAX_VALUES:,} values, which is the limit")
         return joined([*pieces, self._parser.pause()])
 
     def _is_written_anew(self, descriptor: int) -> bool:
-        first, last = self._first_bytes, self._last_bytes
+        first = self._first_bytes
+        last = self._last_bytes
         return (
             isinstance(self._parser, DocumentParser)
             or os.pread(descriptor, len(first), 0) != first
@@ -87,30 +94,50 @@ class GrowingLog:
         )
 
     def _begin(self, head: bytes) -> None:
-        self._repeats, self._prints = np.concatenate([*self._prints, self._repeats]), []
-        self._offset, self._values, self.remarks = 0, 0, Remarks()
-        self._first_bytes, self._last_bytes = head[:_LANDMARK_BYTES], b""
+        self._repeats = np.concatenate([*self._prints, self._repeats])
+        self._prints = []
+        self._offset = 0
+        self._values = 0
+        self.remarks = Remarks()
+        self._first_bytes = head[:_LANDMARK_BYTES]
+        self._last_bytes = b""
         name = os.path.basename(self.path)
-        title, text = os.path.splitext(name)[0], _PREAMBLE.sub(b"", head, 1)
+        title = os.path.splitext(name)[0]
+        self._utf16 = None
+        # Excel's "Unicode text" and PowerShell's redirection write UTF-16, with a byte-order mark.
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not is_event_file(head):
+            self._utf16 = codecs.getincrementaldecoder("utf-16")()
+            head = self._as_utf8(head)
+            self._utf16.reset()
+        text = _PREAMBLE.sub(b"", head, 1)
         if is_event_file(head) or "tfevents" in name.split(".")[:-1]:
-            self.kind, self._parser = TENSORBOARD, EventParser(self.remarks)
-        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise Unreadable("is in the UTF-16 encoding: save it as UTF-8")
+            self.kind = TENSORBOARD
+            self._parser = EventParser(self.remarks)
         elif not text:
             self._parser = None
         elif b"\0" in head[:_LANDMARK_BYTES]:
             raise Unreadable(NOT_A_LOG)
         elif not text.startswith((b"{", b"[")):
-            self.kind, self._parser = "CSV", CsvParser(self.remarks, title)
+            self.kind = "CSV"
+            self._parser = CsvParser(self.remarks, title)
         elif is_json_lines(text):
-            self.kind, self._parser = "JSON Lines", JsonLinesParser(self.remarks, title)
+            self.kind = "JSON Lines"
+            self._parser = JsonLinesParser(self.remarks, title)
         else:
-            self.kind, self._parser = "JSON", DocumentParser(self.remarks, title)
+            self.kind = "JSON"
+            self._parser = DocumentParser(self.remarks, title)
+
+    def _as_utf8(self, data: bytes) -> bytes:
+        try:
+            return self._utf16.decode(data).encode() if self._utf16 else data
+        except UnicodeDecodeError as error:
+            raise Unreadable(f"is marked as UTF-16, but is not in that encoding: {error.reason}") from None
 
     def _unseen(self, entries: Entries) -> Entries:
         """Lightning writes its file anew for each new column, and Hugging Face for each checkpoint."""
         prints = _fingerprints(entries)
-        self._prints += [prints] if len(prints) else []
+        if len(prints):
+            self._prints.append(prints)
         shared = min(len(prints), len(self._repeats))
         differing = np.flatnonzero(prints[:shared] != self._repeats[:shared])
         seen = int(differing[0]) if len(differing) else shared
@@ -118,8 +145,11 @@ class GrowingLog:
         return entries.select(np.arange(len(prints)) >= seen) if seen else entries
 
 
-def _fingerprints(entries: Entries) -> Prints:
-    """They do not depend on the order of the columns."""
+def _fingerprints(entries: Entries) -> _Fingerprints:
+    """A sum of each entry's bits, so that the order of the columns makes no difference.
+
+    The step is weighted, or it could swap places with a value unnoticed.
+    """
     prints = entries.steps.view(np.uint64) * np.uint64(3)
     for rows, values in entries.metrics.values():
         prints[rows] += values.view(np.uint64)

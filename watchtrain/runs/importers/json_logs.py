@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -14,9 +13,8 @@ from watchtrain.records import tables
 from watchtrain.runs.importers.delimited import NOT_A_LOG
 from watchtrain.runs.importers.entries import (
     MAX_DOCUMENT_BYTES,
-    MAX_LINE_BYTES,
+    MAX_DOCUMENT_VALUES,
     MAX_NESTING,
-    MAX_UNLISTED_BYTES,
     NO_ENTRIES,
     Entries,
     Remarks,
@@ -25,14 +23,14 @@ from watchtrain.runs.importers.entries import (
     joined,
 )
 from watchtrain.runs.importers.lines import LineParser
+from watchtrain.runs.importers.numbering import MAX_STEP
 from watchtrain.runs.importers.sheets import Interpreter, Sheet, is_about_training
 
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
+# Judgements. Entries become columns a batch at a time, to bound the memory.
 _OBJECTS_AT_ONCE = 20_000
+# A log may begin with lines of settings, but a file with more of them than this is no log.
 _MAX_LINES_BEFORE_METRICS = 100
-_LIST_OPENING = re.compile(rb'\A(\xef\xbb\xbf)?\s*\[|"log_history"\s*:\s*\[')
-_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
-_CUT_BYTES, _MAX_CUTS = 2**18, 4
 _decoder = msgspec.json.Decoder()
 
 
@@ -82,72 +80,46 @@ class JsonLinesParser(LineParser):
 
 
 class DocumentParser:
-    """A list of entries, one under `log_history`, or Keras's list for each metric.
-
-    Decoded JSON can take thirty times its size. So entries are cut out of their list as they arrive, and
-    only the document that is left is decoded whole.
-    """
+    """A list of entries, one under `log_history`, or Keras's list for each metric."""
 
     def __init__(self, remarks: Remarks, title: str) -> None:
         self._remarks = remarks
         self._interpreter = Interpreter(remarks, title)
         self._data = bytearray()
-        self._bytes_fed = 0
-        self._pieces: list[Entries] = []  # held back until the document proves whole
 
     def feed(self, data: bytes) -> Entries:
         self._data += data
-        self._bytes_fed += len(data)
-        if self._bytes_fed > MAX_DOCUMENT_BYTES:
+        if len(self._data) > MAX_DOCUMENT_BYTES:
             raise Unreadable(f"is over the limit of {MAX_DOCUMENT_BYTES:,} bytes for a JSON document")
-        if len(self._data) > MAX_LINE_BYTES:
-            self._cut_out_entries()
-        if len(self._data) > MAX_UNLISTED_BYTES:
-            raise Unreadable(
-                f"has over {MAX_UNLISTED_BYTES:,} bytes that are not a valid JSON list of log entries, "
-                "which is the limit"
-            )
         return NO_ENTRIES
 
     def pause(self) -> Entries:
-        document = _parsed(decoded(self._data))
-        self._remarks.cut_short = document is None and bool(self._data.strip())
-        pieces, self._data = self._pieces, bytearray()
-        if document is not None:
-            history = _history(document)
-            if history is None:
-                raise Unreadable(NOT_A_LOG)
-            self._take(history)
-        self._pieces = []
-        if (
-            isinstance(document, dict)
-            and type(total := document.get("max_steps")) is int
-            and 0 < total < 2**53
-        ):
+        if self._data.count(b",") > MAX_DOCUMENT_VALUES:
+            raise Unreadable(f"is over the limit of {MAX_DOCUMENT_VALUES:,} values for a JSON document")
+        text = decoded(self._data)
+        self._data.clear()
+        document = _parsed(text)
+        self._remarks.cut_short = document is None and bool(text.strip())
+        if document is None:
+            return NO_ENTRIES
+        history = _history(document)
+        if history is None:
+            raise Unreadable(NOT_A_LOG)
+        total = document.get("max_steps") if isinstance(document, dict) else None
+        if type(total) is int and 0 < total < MAX_STEP:
             self._remarks.total_steps = total
             self._remarks.finished = document.get("global_step") == total
-        return NO_ENTRIES if document is None else joined(pieces)
+        return self._entries(history)
 
-    def _cut_out_entries(self) -> None:
-        data = self._data
-        if opening := _LIST_OPENING.search(data):
-            start = opening.end()
-            # A cut inside an entry, or after the list's end, leaves no valid list: try the one before.
-            gaps = [gap.span() for gap in _BETWEEN_OBJECTS.finditer(data, max(start, len(data) - _CUT_BYTES))]
-            for end, following in reversed(gaps[-_MAX_CUTS:]):
-                items = _parsed(f"[{decoded(data[start : end + 1])}]")
-                if items is not None:
-                    del data[start : following - 1]
-                    self._take(iter(items))
-                    return
-
-    def _take(self, history: Iterator[Any]) -> None:
+    def _entries(self, history: Iterator[Any]) -> Entries:
+        pieces: list[Entries] = []
         while items := list(islice(history, _OBJECTS_AT_ONCE)):
             objects = [item for item in items if type(item) is dict and item]
             sheet = _sheet(objects)
-            if not self._pieces and not is_about_training(sheet):
+            if not pieces and not is_about_training(sheet):
                 raise Unreadable(NOT_A_LOG)
-            self._pieces.append(self._interpreter.entries(len(objects), sheet))
+            pieces.append(self._interpreter.entries(len(objects), sheet))
+        return joined(pieces)
 
 
 def _parsed(text: str) -> Any:
@@ -191,7 +163,8 @@ def _sheet(objects: list[dict[str, Any]], depth: int = 1) -> Sheet:
         numbers = np.array(rows, np.intp)
         if len(shapes) > 1:
             order = numbers.argsort(kind="stable")
-            numbers, cells = numbers[order], list(map(cells.__getitem__, order.tolist()))
+            numbers = numbers[order]
+            cells = list(map(cells.__getitem__, order.tolist()))
         if dict in set(map(type, cells)):
             inner = _sheet([cell if type(cell) is dict else {} for cell in cells], depth + 1)
             sheet |= {f"{key}/{name}": (numbers[places], found) for name, (places, found) in inner.items()}

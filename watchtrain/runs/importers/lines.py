@@ -15,20 +15,23 @@ class LineParser:
 
     def __init__(self, remarks: Remarks) -> None:
         self._remarks = remarks
-        self._rest = self._taken = b""
+        self._rest = b""
+        self._taken = b""
 
     def feed(self, data: bytes) -> Entries:
         data = self._rest + data
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         end = self._last_line_end(data)
-        whole, self._rest = data[:end], data[end:]
+        whole = data[:end]
+        self._rest = data[end:]
         if max(len(self._rest), data.find(b"\n")) > MAX_LINE_BYTES:
             raise Unreadable(f"has a line over the limit of {MAX_LINE_BYTES:,} bytes")
         if not whole:
             return NO_ENTRIES
         if self._taken:
-            whole, self._taken = whole.removeprefix(self._taken + b"\n"), b""
+            whole = whole.removeprefix(self._taken + b"\n")
+            self._taken = b""
         return self._parse(decoded(whole))
 
     def pause(self) -> Entries:

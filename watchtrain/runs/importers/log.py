@@ -11,6 +11,7 @@ from watchtrain.runs.importers.entries import Entries, Unreadable, check_names, 
 from watchtrain.runs.importers.growing import TENSORBOARD, GrowingLog
 from watchtrain.runs.importers.search import log_files, log_home
 
+# A judgement: listing folders costs more than reading a file's end, and new files are rare.
 _SEARCH_SECONDS = 1.0
 
 
@@ -29,7 +30,8 @@ class Log:
     def read(self) -> Entries:
         if time.monotonic() - self._searched >= _SEARCH_SECONDS:
             self._search()
-        pieces, self.error = [], None
+        pieces = []
+        self.error = None
         for file in self.files:
             try:
                 entries = file.read()
@@ -69,14 +71,9 @@ class Log:
         metrics = {}
         for tag, column in entries.metrics.items():
             if (file, tag) not in self._names:
-                part, number = self._parts[file], 1
-                name = base = (
-                    tag
-                    if not part
-                    else part
-                    if part.startswith(f"{tag}_".replace("/", "_"))
-                    else f"{part}/{tag}"
-                )
+                base = _with_subfolder(tag, self._parts[file])
+                name = base
+                number = 1
                 while self._last_written.get(name, -math.inf) > entries.times[column.rows[0]]:
                     number += 1
                     name = f"{base} ({number})"
@@ -84,6 +81,13 @@ class Log:
             metrics[self._names[file, tag]] = column
             self._last_written[self._names[file, tag]] = entries.times[column.rows[-1]]
         return entries._replace(metrics=metrics)
+
+
+def _with_subfolder(tag: str, subfolder: str) -> str:
+    """`add_scalars` names each subfolder after the tag and one of its lines, which is name enough."""
+    if not subfolder:
+        return tag
+    return subfolder if subfolder.startswith(f"{tag}_".replace("/", "_")) else f"{subfolder}/{tag}"
 
 
 def _interleaved(pieces: list[Entries]) -> Entries:

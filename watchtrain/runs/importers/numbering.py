@@ -12,9 +12,18 @@ from watchtrain.model.table import Indices
 from watchtrain.records.rows import Floats
 from watchtrain.runs.importers.entries import Entries, carried_forward
 
-_LARGEST_STEP = 2.0**53
+# Above this, a float no longer holds every whole number.
+MAX_STEP = 2**53
+
+# The limits are judgements. A job is restarted a few times. A number that goes back more often, or back
+# to its very first value, counts batches within an epoch.
 _MAX_RESTARTS = 1000
 _MAX_FRESH_STARTS = 10
+# If a larger share of the values repeat the number before, that number is too coarse to be their step.
+_MAX_REPEATED_STEPS = 0.6
+_MAX_REPEATED_EPOCHS = 0.4
+# A metric is numbered by a counter of its own if training's step is this many times as far.
+_MIN_LAG_RATIO = 2
 
 
 class Numbering:
@@ -24,12 +33,14 @@ class Numbering:
         self._counting = False
         self._own_counters: dict[str, bool] = {}
         # As of the latest entry with the pacer.
-        self._logged = self._step = self._epoch = math.nan
+        self._logged = math.nan
+        self._step = math.nan
+        self._epoch = math.nan
         self._offset = 0.0
 
     def number(self, entries: Entries, by_epoch: bool) -> tuple[Floats, Indices]:
         """The steps, and the entries at which the job began again. There must be a metric."""
-        logged = np.where(np.abs(entries.steps) < _LARGEST_STEP, entries.steps, np.nan)
+        logged = np.where(np.abs(entries.steps) < MAX_STEP, entries.steps, np.nan)
         paced = self._paced_rows(entries)
         if not self._counting and len(paced):
             self._choose_counting(logged[paced], by_epoch, _epochs(entries, self._epoch)[paced])
@@ -62,10 +73,10 @@ class Numbering:
             self._counting = math.isnan(self._step)
             return
         repeats = int((np.diff(logged, prepend=self._logged) == 0).sum())
-        # A few restarts are a job's. Many to the same number are a counter of batches in the epoch.
         restarts = logged[1:][(logged[1:] < logged[:-1]) & ~(epochs[1:] > epochs[:-1])]
         cyclic = len(restarts) > _MAX_RESTARTS or (restarts == logged[0]).sum() >= _MAX_FRESH_STARTS
-        if cyclic or (logged % 1 > 0).any() or repeats > max(len(logged) * (0.4 if by_epoch else 0.6), 1):
+        max_repeats = max(len(logged) * (_MAX_REPEATED_EPOCHS if by_epoch else _MAX_REPEATED_STEPS), 1)
+        if cyclic or (logged % 1 > 0).any() or repeats > max_repeats:
             self._counting = True
             self.note = (
                 f"Steps count the values of {self._pacer}, since the log gives several the same number"
@@ -75,11 +86,13 @@ class Numbering:
         """A number that falls as the epoch rises counts batches within the epoch."""
         offsets = np.zeros(len(steps))
         if len(paced):
-            epochs, own = _epochs(entries, self._epoch)[paced], steps[paced]
+            epochs = _epochs(entries, self._epoch)[paced]
+            own = steps[paced]
             before = np.append(self._logged, own[:-1])
             wraps = (own < before) & (epochs > np.append(self._epoch, epochs[:-1]))
             offsets[paced[wraps]] = before[wraps] + (own[wraps] == 0)
-            self._logged, self._epoch = own[-1], epochs[-1]
+            self._logged = own[-1]
+            self._epoch = epochs[-1]
             if wraps.any():
                 self.note = "Steps are added up over the epochs, since the log counts them anew in each"
         offsets = offsets.cumsum() + self._offset
@@ -92,10 +105,11 @@ class Numbering:
             if name.endswith("_vs_iterations"):  # Keras numbers all else by epoch
                 self._own_counters[name] = True
             if name not in self._own_counters:
-                own, then = steps[rows], reached[rows]
+                own = steps[rows]
+                then = reached[rows]
                 if len(rows) == 1 and not then[0] > own[0]:
                     continue  # a value from before training does not tell
-                lagging = then[-1] > 2 * own[-1] + 2 and not (own == then).all()
+                lagging = then[-1] > _MIN_LAG_RATIO * (own[-1] + 1) and not (own == then).all()
                 self._own_counters[name] = bool(
                     lagging and (own[0] <= 1 if len(rows) == 1 else not then[-1] <= then[0])
                 )
@@ -110,7 +124,8 @@ def _epochs(entries: Entries, before: float) -> Floats:
 
 def _restart(steps: Floats, paced: Indices, index: int) -> int:
     """Values that the new start logged ahead of the pacer belong to it."""
-    first, earliest = int(paced[index]), int(paced[index - 1]) + 1 if index else 0
+    first = int(paced[index])
+    earliest = int(paced[index - 1]) + 1 if index else 0
     while first > earliest and steps[first - 1] <= steps[paced[index]]:
         first -= 1
     return first

@@ -10,15 +10,20 @@ _STATE = "trainer_state.json"
 _USUAL_NAMES = ("metrics.csv", "results.csv", "metrics.json", "metrics.jsonl", "scalars.json", "progress.csv")
 _ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")
 _KERAS_FOLDERS = ("train", "validation")
-_DEEPEST = 4
+
+# The limits are judgements. The first two keep a search of a whole home folder short.
+_MAX_DEPTH = 4
 _MAX_NAMES_SEEN = 50_000
+_MAX_LOGS_LISTED = 5
+# Files that were copied together differ by moments. Then the run's own state goes before a checkpoint's.
+_SAME_AGE_SECONDS = 10
 
 
 def log_home(path: str) -> str:
     """The file or folder that holds the one log under `path`. Raises RunError."""
     level = [path]
     seen = 0
-    for _ in range(_DEEPEST + 1):
+    for _ in range(_MAX_DEPTH + 1):
         if homes := [folder for folder in level if log_files(folder)]:
             return _only(path, _without_aliases(homes))
         listings = [_listing(folder) for folder in level]
@@ -48,7 +53,7 @@ def log_files(home: str) -> list[tuple[str, str]]:
     checkpoints = [entry.path for entry in folders if entry.name.startswith("checkpoint-")]
     states = [os.path.join(folder, _STATE) for folder in (*sorted(checkpoints, key=_in_numeric_order), home)]
     if states := list(filter(os.path.isfile, states)):
-        return [(max(states[-2:][::-1], key=lambda state: modified_time(state) // 10), "")]
+        return [(max(states[-2:][::-1], key=lambda state: modified_time(state) // _SAME_AGE_SECONDS), "")]
     files = [entry.name for entry in entries if entry.is_file()]
     tables = [name for name in _USUAL_NAMES if name in files][:1]
     tables = tables or [name for name in files if name.lower().endswith(_ENDINGS)]
@@ -68,8 +73,9 @@ def _only(path: str, found: list[str]) -> str:
     """Of Lightning's numbered versions, the latest."""
     if len(found) == 1 or len({re.sub(r"version_\d+$", "", name) for name in found}) == 1:
         return max(found, key=_in_numeric_order)
-    listed = ", ".join(os.path.relpath(name, path) for name in found[:5])
-    raise RunError(f"{path} holds {len(found)} logs ({listed}{', …' if len(found) > 5 else ''}): name one")
+    listed = ", ".join(os.path.relpath(name, path) for name in found[:_MAX_LOGS_LISTED])
+    more = ", …" if len(found) > _MAX_LOGS_LISTED else ""
+    raise RunError(f"{path} holds {len(found)} logs ({listed}{more}): name one")
 
 
 def _without_aliases(homes: list[str]) -> list[str]:

@@ -48,11 +48,13 @@ class Interpreter:
 
     def __init__(self, remarks: Remarks, title: str) -> None:
         self.style = cells.Style()
-        self._remarks, self._title = remarks, title
+        self._remarks = remarks
+        self._title = title
         self._step_column: str | None = None
 
     def entries(self, count: int, sheet: Sheet) -> Entries:
-        steps, times = np.full(count, np.nan), np.full(count, np.nan)
+        steps = np.full(count, np.nan)
+        times = np.full(count, np.nan)
         if clock := _first(_CLOCKS, sheet):
             times[sheet[clock][0]] = cells.seconds_since_1970(sheet[clock][1])
             if not np.isnan(times).all():
@@ -89,7 +91,8 @@ class Interpreter:
 
     def _named_by_rows(self, count: int, sheet: Sheet, metrics: dict[str, Column]) -> dict[str, Column]:
         """Long forms: a `tag` column names each row's `value`, and a `split` column says whose it is."""
-        value, tag = _first(("value",), metrics), _first(_METRIC_NAMES, sheet)
+        value = _first(("value",), metrics)
+        tag = _first(_METRIC_NAMES, sheet)
         if value and tag and tag not in metrics:
             column = metrics.pop(value)
             metrics |= _parted(column, _labels(count, *sheet[tag]))

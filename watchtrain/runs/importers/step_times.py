@@ -9,6 +9,7 @@ import numpy as np
 from watchtrain.model.table import Table, in_time_order
 from watchtrain.records import tables
 from watchtrain.records.rows import Floats, Rows
+from watchtrain.runs.importers.cells import MAX_TIME
 from watchtrain.runs.importers.entries import Entries
 from watchtrain.runs.importers.numbering import Numbering
 
@@ -16,20 +17,25 @@ from watchtrain.runs.importers.numbering import Numbering
 _UNTIMED_START = 1e9
 # Between two steps of the same time: a power of two, so that sums are exact.
 _TICK_SECONDS = 2.0**-16
-_LONGEST_STEP_SECONDS = 1e6
+# The limits are judgements. Larger values than these two are dates, or garbage, and no durations.
+_MAX_STEP_SECONDS = 1e6
+_MAX_ELAPSED_SECONDS = 1e9
 # Beside a wait, these name the time of a step and not a clock: detectron2, OpenMMLab, timm.
 _STEP_TIMES = ("time", "batch_time", "iter_time", "step_time", "train/time", "train/batch_time")
 _WAITS = ("wait_seconds", "data_time", "train/data_time")
 _MIN_RISES_FOR_A_FALL = 5  # a clock goes back only at a resume
+# The longest of so many of the latest gaps tells how long a live log may be silent.
 _GAPS_REMEMBERED = 1000
-_FEWEST_ROWS_FOR_A_LAYOUT = 64
+# Sharing rows pays for describing their columns only from about this many.
+_MIN_SHARED_ROWS = 64
 
 
 class StepTimes:
     def __init__(self) -> None:
         self.numbering = Numbering()
         self.timed = False
-        self.start = self.now = math.nan
+        self.start = math.nan
+        self.now = math.nan
         self.longest_gap_seconds = 0.0  # between recent entries, as far as the log tells
         self._known = Table(("step", "at"))  # the steps since the latest restart, with their times
         self._batches = 0
@@ -40,12 +46,11 @@ class StepTimes:
     def rows(self, entries: Entries, by_epoch: bool) -> list[Rows]:
         """There must be a metric."""
         steps, restarts = self.numbering.number(entries, by_epoch)
-        clock = np.where((entries.times > 0) & (entries.times < 1e11), entries.times, np.nan)
+        clock = np.where((entries.times > 0) & (entries.times < MAX_TIME), entries.times, np.nan)
         if math.isnan(self.start):
             self.timed = not np.isnan(clock).all()
-            self.start = self.now = (
-                float(clock[~np.isnan(clock)][0]) - _TICK_SECONDS if self.timed else _UNTIMED_START
-            )
+            self.start = float(clock[~np.isnan(clock)][0]) - _TICK_SECONDS if self.timed else _UNTIMED_START
+            self.now = self.start
         costs = _costs(entries, by_epoch)
         if not self.timed:
             clock = self._elapsed_clock(entries)
@@ -65,7 +70,7 @@ class StepTimes:
     def _elapsed_clock(self, entries: Entries) -> Floats:
         """Some tools log the seconds since training began."""
         elapsed = entries.dense("time" if self._time_counts_up(entries) else "_runtime")
-        return np.where((elapsed >= 0) & (elapsed < 1e9), self.start + elapsed, np.nan)
+        return np.where((elapsed >= 0) & (elapsed < _MAX_ELAPSED_SECONDS), self.start + elapsed, np.nan)
 
     def _time_counts_up(self, entries: Entries) -> bool:
         """Whether a metric named `time` is a clock. A duration goes down about as often as up."""
@@ -112,10 +117,11 @@ class StepTimes:
             wanted = np.interp(core[1], core[1, told], clock[told], left=self.now)
         else:
             gaps = core[2] * np.diff(core[1], prepend=last if math.isfinite(last) else core[1, 0] - 1)
-            lengths = np.where(gaps > 0, gaps.clip(max=_LONGEST_STEP_SECONDS), 1)
-            wanted = self.now + lengths.cumsum() * (not self.timed)
+            lengths = np.where(gaps > 0, gaps.clip(max=_MAX_STEP_SECONDS), 1)
+            wanted = self.now + (np.zeros(len(lengths)) if self.timed else lengths.cumsum())
         recent = gaps[-_GAPS_REMEMBERED:]
         self.longest_gap_seconds = max(self.longest_gap_seconds, float(recent[recent > 0].max(initial=0)))
+        # Very large times are coarse, so there a tick is a few of the smallest differences they can show.
         ticks = np.arange(1, len(clock) + 1) * max(_TICK_SECONDS, 4 * math.ulp(float(wanted.max())))
         core[0] = np.maximum.accumulate(np.maximum(wanted - ticks, self.now)) + ticks
         self.now = float(core[0, -1])
@@ -128,7 +134,7 @@ class StepTimes:
         for name, (rows, values) in entries.metrics.items():
             if name in tables.STEP_COLUMNS[2:]:
                 continue
-            if len(rows) >= _FEWEST_ROWS_FOR_A_LAYOUT and np.array_equal(times[rows], core[0]):
+            if len(rows) >= _MIN_SHARED_ROWS and np.array_equal(times[rows], core[0]):
                 shared[name] = values
             else:
                 data = np.stack([times[rows], steps[rows], np.full(len(rows), self._batches), values])
@@ -146,5 +152,5 @@ def _costs(entries: Entries, by_epoch: bool) -> Floats:
     candidates = ("step_seconds", *(_STEP_TIMES if wait else ()), *(("epoch_time",) if by_epoch else ()))
     step = next((name for name in candidates if name in entries.metrics), "")
     costs = np.stack([entries.dense(step), entries.dense(wait)])
-    costs[~((costs >= 0) & (costs < _LONGEST_STEP_SECONDS))] = np.nan
+    costs[~((costs >= 0) & (costs < _MAX_STEP_SECONDS))] = np.nan
     return costs
