@@ -44,7 +44,7 @@ def test_a_healthy_run_ends_with_one_line_or_none_if_quiet(lab):
     script = "import watchtrain; watchtrain.start('fine').step(1.0)"
     where, line = lab.train(script).stderr.splitlines()
     assert where.startswith(f"watchtrain: this run is stored in {lab.runs}/")
-    assert line.startswith("watchtrain: fine ended at step 1 after")
+    assert line.startswith("watchtrain: fine finished at step 1 after")
     assert not lab.train(script, env={"WATCHTRAIN_QUIET": "1"}).stderr
 
 
