@@ -1,5 +1,6 @@
 """Hosts that share nothing but files and a wire, and whose clocks are hours apart."""
 
+import json
 import re
 import sys
 
@@ -153,3 +154,20 @@ def test_gloo_ranks_on_two_hosts_name_their_straggler_and_then_the_one_that_hang
         sum(f"watchtrain: {kind}" in line for line in lines)
         for kind in ("warning straggler", "critical stall")
     ] == [1, 1]
+
+
+@pytest.mark.parametrize("launcher", [0, 1])
+def test_on_finding_is_run_by_the_launchers_host_which_should_be_the_first(lab, nodes, launcher):
+    save = "env | grep ^PYTHON > draft; mv draft settings; read line"
+    nodes[launcher].spawn([*WATCHTRAIN, "run", "--on-finding", "cat >> found", "--", "sh", "-c", save], {})
+    until((lab.folder / "settings").exists)
+    # As DeepSpeed does, which reaches even its own host by ssh.
+    passed_on = dict(line.split("=", 1) for line in (lab.folder / "settings").read_text().splitlines())
+    ranks, _ = start_ranks(lab, nodes, **passed_on)
+    (lab.folder / "nan1").touch()
+    found = lab.folder / "found"
+    until(lambda: found.exists() and found.read_text())
+    (lab.folder / "done").touch()
+    said = "".join(rank.communicate()[1] for rank in ranks)
+    assert [json.loads(line)["kind"] for line in found.read_text().splitlines()] == ["non-finite"]
+    assert said.count("start watchtrain run on node0") == launcher

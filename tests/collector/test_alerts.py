@@ -12,7 +12,8 @@ import pytest
 
 from tests.support.processes import until
 from tests.support.streams import FakeHost
-from watchtrain.collector import alerts
+from watchtrain.collector import alerts, faults
+from watchtrain.collector.alert_sinks import Sink
 from watchtrain.records.findings import Finding
 from watchtrain.records.launch import Launch
 
@@ -154,3 +155,13 @@ def test_a_finding_that_comes_and_goes_is_told_ever_more_rarely(tell):
         said += tell("stall", "critical", seconds=alerts.REPEAT_SECONDS / 10)
         said += tell("stall", "critical", seconds=0, cleared=1.0)
     assert said == ["critical stall"] * 3
+
+
+def test_a_sink_goes_on_after_a_job_that_raises(monkeypatch):
+    monkeypatch.setattr(faults, "unreported", [])
+    sink = Sink()
+    done = threading.Event()
+    sink.put(lambda: 1 / 0)
+    sink.put(done.set)
+    assert done.wait(30)
+    assert [type(error) for error in faults.unreported] == [ZeroDivisionError]

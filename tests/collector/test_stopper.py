@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.processes import until
 from watchtrain.records.lifecycle import Stopped
+from watchtrain.runs.catalog import local_runs
 
 LOOP = """
 import ctypes, re, signal, subprocess, time, watchtrain
@@ -49,6 +50,31 @@ def test_a_trainer_that_is_process_1_is_stopped(lab, hang):
     done = lab.call([*AS_PROCESS_1, sys.executable, script], status=None)
     assert done.returncode and not done.stdout
     assert lab.load().hosts[0].fact(Stopped).kind == "stall"
+    assert lab.load().state != "running"
+    assert lab.report()["findings"][0]["message"] == STOPPED
+    assert local_runs()[0].worst_message == STOPPED
+
+
+def test_a_job_that_finishes_just_before_the_signal_was_not_stopped(lab):
+    # Holds the signal back, so that the script always ends in time.
+    lab.write(
+        """
+        import sys
+        if "watchtrain.collector" in sys.orig_argv:
+            from watchtrain.collector import stopper
+            stopper._STOP_DELAY_SECONDS = 600
+        """,
+        "site/sitecustomize.py",
+    )
+    hang = "signal.signal(signal.SIGUSR1, lambda *_: exit())\ntime.sleep(40)"
+    trainer = lab.start(LOOP + hang, env={"PYTHONPATH": str(lab.folder / "site")})
+    assert any("stopping the job" in line for line in trainer.stderr)
+    trainer.send_signal(signal.SIGUSR1)
+    assert "Stopped by watchtrain" not in trainer.communicate()[1]
+    until(lambda: not lab.collectors())
+    report = lab.report()
+    assert report["run"]["state"] == "finished"
+    assert "crash" not in [finding["kind"] for finding in report["findings"]]
 
 
 def test_a_suspended_trainer_is_left_alone(lab):

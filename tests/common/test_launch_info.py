@@ -1,5 +1,6 @@
 """Which processes form one run, with real launchers where they are installed."""
 
+import importlib.metadata
 import os
 import shutil
 import sys
@@ -146,6 +147,10 @@ def test_a_scheduler_that_counts_no_requeues_has_them_told_from_a_second_script(
     assert lab.report("9")["run"]["attempts"] == 2
 
 
+@pytest.mark.skipif(
+    importlib.metadata.version("torch").startswith("2.3.0"),
+    reason="this torchrun cannot restart its ranks, watched or not: it ends in RendezvousClosedError",
+)
 def test_torchrun_restarting_its_ranks_continues_the_run(lab):
     lab.call(["torchrun", "--standalone", "--nproc-per-node=2", "--max-restarts=1", "train.py", "fail-once"])
     assert shapes(lab) == [([0, 1], 1)]

@@ -1,4 +1,4 @@
-"""The ways out of the collector: standard error, the user's command, and notification services.
+"""Where alerts go: standard error, the user's command, and notification services.
 
 Each has its own thread and bounded queue, so that one that hangs holds up nothing else. What they say
 of their own failures never quotes a command or a URL, which may hold a token.
@@ -15,10 +15,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from watchtrain.collector.threads import in_background
+from watchtrain.collector.threads import keep_running
 from watchtrain.common.formatting import printable
 
+# Enough to send a mail or submit a job. Later findings wait behind the command.
 COMMAND_SECONDS = 30.0
+# More than there are kinds of finding, so that only a sink that hangs drops any.
 _MAX_QUEUED = 64
 
 
@@ -27,13 +29,13 @@ class Sink:
 
     def __init__(self) -> None:
         self._jobs: queue.Queue[Callable[[], object]] = queue.Queue(_MAX_QUEUED)
-        self._starting = threading.Lock()
+        self._started = threading.Lock()  # never released, so the thread starts once
 
     def put(self, job: Callable[[], object]) -> None:
         with contextlib.suppress(queue.Full):
             self._jobs.put_nowait(job)
-        if self._starting.acquire(blocking=False):
-            in_background(self._work)
+        if self._started.acquire(blocking=False):
+            keep_running(self._work)
 
     def drain(self, deadline: float) -> None:
         """Wait for the queued jobs, until that time on the monotonic clock at most."""
@@ -43,9 +45,11 @@ class Sink:
     def _work(self) -> None:
         while True:
             job = self._jobs.get()
-            with contextlib.suppress(OSError):
-                job()
-            self._jobs.task_done()
+            try:
+                with contextlib.suppress(OSError):  # such as a standard error that was closed
+                    job()
+            finally:
+                self._jobs.task_done()
 
 
 def write_lines(lines: list[str]) -> None:

@@ -13,6 +13,7 @@ from watchtrain.common.batch_jobs import LSF, PBS, SGE, SLURM, whole_number
 from watchtrain.records.launch import Launch
 from watchtrain.records.lifecycle import Deadline
 
+# A busy scheduler answers slowly, and nothing waits for this answer.
 _ANSWER_SECONDS = 60.0
 # Recording waits for the job's id, and must begin well within the collector's ten seconds for its claim.
 _ID_ANSWER_SECONDS = 3.0

@@ -5,11 +5,12 @@ import fcntl
 import os
 import struct
 
+from watchtrain.common.procfs import Stat
+
 # Linux 6.15: PIDFD_GET_INFO with its first, 64-byte structure, whose last field is the wait status.
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 1 << 3
 _PIDFD_INFO = struct.Struct("Q52xi")
-_PF_EXITING = 4
 
 
 class ExitWatch:
@@ -27,12 +28,8 @@ class ExitWatch:
         return None if status is None else os.waitstatus_to_exitcode(status)
 
     def _of_zombie(self) -> int | None:
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{self._pid}/stat") as file:
-            fields = file.read().rpartition(")")[2].split()
-            # gVisor shows zero for both the flags and the status.
-            if fields[0] == "Z" and int(fields[6]) & _PF_EXITING and self._may_inspect():
-                return int(fields[49])
-        return None
+        stat = Stat.of(self._pid)
+        return stat.wait_status if stat and self._may_inspect() else None
 
     def _may_inspect(self) -> bool:
         """Without that right the status reads as zero. The same right guards the link to its folder."""

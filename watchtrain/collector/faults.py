@@ -6,6 +6,7 @@ from collections import deque
 
 from watchtrain.common.run_environment import is_set
 
+# The loop reports them each second, so more than this are one fault repeating itself.
 _MAX_WAITING = 16
 
 # Of background threads, for the loop to report.

@@ -1,6 +1,6 @@
 """Reads the run's other streams: this node's earlier ones and, for the collector that leads, all.
 
-The lowest node that is alive leads, and judges the rules that need every rank.
+The lowest node that is alive is the leader. It runs the rules that need every rank.
 """
 
 import contextlib
@@ -21,9 +21,16 @@ from watchtrain.runs.feed import RunError
 from watchtrain.runs.folder import FolderFeed
 from watchtrain.runs.summary import StreamName, read_summary
 
+# The rules run once a second, so fresher data would go unused.
 _POLL_SECONDS = 1.0
+# Every node lists the shared folder for this, and a dead leader takes 30 s to show anyway.
 _ELECTION_SECONDS = 5.0
+# A read that takes ten polls' time means that the file system has hung.
 _OUTAGE_SECONDS = 10.0
+# Reading waits for the loop beyond these, so that a long history takes about 75 MB at most on its way in.
+_MAX_WAITING = 1024
+_MAX_LARGE_WAITING = 4
+_LARGE_BYTES = 2**16
 
 
 class PeerNodes:
@@ -32,9 +39,9 @@ class PeerNodes:
         self.history_read = threading.Event()
         self._writer = writer
         self._launch = launch
-        self._has_led = self.leads  # what it has read of the others must not go stale
-        self._arrived: queue.Queue[Chunk | Presence] = queue.Queue(1024)
-        self._room = threading.Semaphore(4)  # for large chunks
+        self._has_led = self.leads  # it then keeps reading, or the others would look stalled
+        self._arrived: queue.Queue[Chunk | Presence] = queue.Queue(_MAX_WAITING)
+        self._room = threading.Semaphore(_MAX_LARGE_WAITING)
         self._hurries: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         self._outage = -math.inf  # when the file system last failed this collector
         self._feed = FolderFeed(writer.folder, self._is_wanted)
@@ -48,7 +55,7 @@ class PeerNodes:
             yield item
 
     def hurry(self, seconds: float) -> None:
-        """Have the others' last words read now, and wait that long at most."""
+        """Have the other nodes' latest records read now, and wait that long at most."""
         if self._launch.launch_key:
             self._hurries.put(done := threading.Event())
             done.wait(seconds)
@@ -65,7 +72,8 @@ class PeerNodes:
             if self._launch.node and (hurry or time.monotonic() - elected > _ELECTION_SECONDS):
                 elected = time.monotonic()
                 with contextlib.suppress(OSError):
-                    # As a job ends, each node would find those below it gone and read all of the run.
+                    # At the end of a job, lower nodes count even if they have ended.
+                    # Otherwise every node would take the lead, and read the whole run.
                     self.leads = not self._has_lower_node(alive=self.leads or not hurry)
                 self._has_led |= self.leads
             if self._has_led:
@@ -86,7 +94,7 @@ class PeerNodes:
                 self._arrived.put(item)
 
     def _was_cut_off(self) -> bool:
-        """Then the others could not write either, and their silence says nothing."""
+        """After an outage of the file system, other nodes are silent because they could not write."""
         return time.monotonic() - self._outage < liveness.SILENCE_SECONDS
 
     def _is_wanted(self, stream: str) -> bool:
@@ -108,4 +116,4 @@ class PeerNodes:
 
 
 def _is_large(item: Chunk | Presence) -> bool:
-    return isinstance(item, Chunk) and len(item.data) > 2**16
+    return isinstance(item, Chunk) and len(item.data) > _LARGE_BYTES

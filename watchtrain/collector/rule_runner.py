@@ -2,18 +2,28 @@
 
 import time
 
+from msgspec.structs import replace
+
 from watchtrain.collector.peer_nodes import PeerNodes
+from watchtrain.common.redaction import mask_text
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
+from watchtrain.model.states import combined_state
 from watchtrain.records.findings import Finding
-from watchtrain.records.lifecycle import Opening
+from watchtrain.records.lifecycle import Opening, Signalled, Stopped
 from watchtrain.records.wire import Chunk
 from watchtrain.rules.all_rules import all_rules
+from watchtrain.rules.crash import crash_finding
 from watchtrain.rules.engine import Engine
+from watchtrain.runs.follower import summarize
+from watchtrain.runs.summary import Headline, Summary
 
+# Of each table. It keeps the collector's memory the same however long the run lasts.
 KEPT_ROWS = 2048
+# One block of a trainer's ring, which is small beside the collector's memory.
 _MAX_PENDING_BYTES = 2**20
+# A restarted collector waits for its earlier streams, so that it does not raise their findings anew.
 _HISTORY_WAIT_SECONDS = 2.0
 
 
@@ -36,7 +46,7 @@ class RuleRunner:
         return self.run.ranks_on(self.host)
 
     def note(self, chunk: Chunk) -> None:
-        """Put off for as long as memory allows: applying rows costs much the same for few as for many."""
+        """Chunks are collected and applied together, since many rows cost little more than one."""
         self._pending.append(chunk)
         self._pending_bytes += len(chunk.data)
         if self._pending_bytes > _MAX_PENDING_BYTES:
@@ -54,7 +64,7 @@ class RuleRunner:
         self._pending_bytes = 0
         for stream in dict.fromkeys(chunk.stream for chunk in pending):
             self.run.feed(stream, b"".join(chunk.data for chunk in pending if chunk.stream == stream))
-        # An earlier collector of this node is gone, and must not speak for this one.
+        # The stream of this node's earlier collector marks the host as gone, though this one is alive.
         self.host.presence = self.host.presence._replace(status="alive")
         if not self._resumed:
             self._resumed = True
@@ -63,6 +73,25 @@ class RuleRunner:
     def evaluate(self, now: float, *, final: bool = False) -> list[Finding]:
         self.catch_up()
         return self.engine.judge(self.run, self.host, now, leads=self._peer_nodes.leads, final=final)
+
+    def summary(self) -> Summary:
+        """Of this host."""
+        is_being_ended = bool(self.host.fact(Signalled) or self.host.fact(Stopped))
+        return replace(
+            summarize(self.run),
+            state=combined_state([rank.state for rank in self.ranks]),
+            host=self.host.name,
+            signalled=is_being_ended,
+            if_killed=self._death_if_killed() if is_being_ended else None,
+        )
+
+    def _death_if_killed(self) -> Headline | None:
+        """What a reader of the stream would conclude if it ended here."""
+        presence = self.host.presence
+        self.host.presence = presence._replace(status="gone")
+        death = crash_finding(self.run)
+        self.host.presence = presence
+        return Headline(death.kind, death.severity, mask_text(death.message)) if death else None
 
     def _read_peer_nodes(self) -> None:
         for item in self._peer_nodes.take():

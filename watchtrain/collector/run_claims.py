@@ -1,8 +1,8 @@
 """Which run, and which attempt of it, a collector belongs to.
 
-The runs of one run_key have ids that differ in a trailing count. In a run's folder, whoever creates
-`ATTEMPT.claim` founds that attempt, and each collector that takes part leaves an empty file whose name
-says who it is. Exclusive creation is atomic on NFS, so this needs no lock, and `rm` takes it all away.
+Runs with the same run key have ids that differ in a trailing count. In a run's folder, the collector that
+creates `ATTEMPT.claim` is that attempt's founder. Each collector that takes part is a member, and leaves an
+empty file whose name says who it is. Exclusive creation is atomic on NFS, so this needs no lock.
 """
 
 import contextlib
@@ -17,24 +17,31 @@ import msgspec
 from watchtrain.collector.deadline import job_id
 from watchtrain.collector.marker_files import create_exclusively
 from watchtrain.common import paths
+from watchtrain.common.procfs import Process
 from watchtrain.records.launch import Launch
 from watchtrain.runs.catalog import summarize_folder
-from watchtrain.runs.liveness import FolderClock
+from watchtrain.runs.liveness import FolderClock, start_time
 
 _SUFFIX = ".claim"
+# An id has ten characters, of which the last two are the count.
 _RUN_KEY_LENGTH = 8
+# The newest runs that are looked at: as many as those two characters can count.
 _MAX_CANDIDATES = 256
 # Some file systems keep whole seconds, and a launcher's nodes do not start in the same instant.
 _SLACK_SECONDS = 2.0
+# A claim is empty between its creation and its write, which is one call later.
 _UNWRITTEN_SECONDS = 2.0
 
 
 class _Member(NamedTuple):
+    """A collector that takes part in an attempt. These fields are its file's name."""
+
     attempt: int
     node: int
     collector_key: str
     launcher: str
     started_ms: int
+    rank_pid: int = 0
 
 
 class _Candidate(NamedTuple):
@@ -59,13 +66,13 @@ def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
     if not launch.run_key:
         return run_id_of(launch.collector_key), launch
     os.makedirs(runs, mode=0o700, exist_ok=True)
-    run_key = os.path.join(runs, run_id_of(launch.run_key)[:_RUN_KEY_LENGTH])
+    stem = os.path.join(runs, run_id_of(launch.run_key)[:_RUN_KEY_LENGTH])
     clock = FolderClock(runs)
     # Attempts that another founded first, which a listing may not show yet.
     lost: set[tuple[str, int]] = set()
     while True:
-        counts = sorted(_counts(run_key, [folder for folder, _ in lost]), reverse=True)
-        folders = [f"{run_key}{count:02x}" for count in counts[:_MAX_CANDIDATES]]
+        counts = sorted(_counts(stem, [folder for folder, _ in lost]), reverse=True)
+        folders = [f"{stem}{count:02x}" for count in counts[:_MAX_CANDIDATES]]
         candidates = list(filter(None, (_read_candidate(folder, lost) for folder in folders)))
         for candidate in candidates:
             for member in candidate.members:
@@ -74,19 +81,19 @@ def claim_run(runs: str, launch: Launch) -> tuple[str, Launch]:
                         attempt=member.attempt, node=member.node
                     )
         if joined := next((one for one in candidates if _is_same_launch(one, launch, clock)), None):
-            return _enter(joined.folder, launch._replace(attempt=joined.attempt))
+            return _join(joined.folder, launch._replace(attempt=joined.attempt))
         continued = _to_continue(
             [one for one in candidates if (one.folder, one.attempt + 1) not in lost], launch, clock
         )
-        folder = continued.folder if continued else f"{run_key}{counts[0] + 1 if counts else 0:02x}"
+        folder = continued.folder if continued else f"{stem}{counts[0] + 1 if counts else 0:02x}"
         attempt = continued.attempt + 1 if continued else 0
-        if _found(folder, attempt, launch):
-            return _enter(folder, launch._replace(attempt=attempt))
+        if _create_attempt(folder, attempt, launch):
+            return _join(folder, launch._replace(attempt=attempt))
         lost.add((folder, attempt))
 
 
-def _counts(run_key: str, known: list[str]) -> Iterator[int]:
-    runs, prefix = os.path.split(run_key)
+def _counts(stem: str, known: list[str]) -> Iterator[int]:
+    runs, prefix = os.path.split(stem)
     for name in {*os.listdir(runs), *map(os.path.basename, known)}:
         if name.startswith(prefix):
             with contextlib.suppress(ValueError):
@@ -103,7 +110,7 @@ def _read_candidate(folder: str, lost: set[tuple[str, int]]) -> _Candidate | Non
         attempt = max(
             [*(int(claim[0]) for claim in claims), *(number for path, number in lost if path == folder)]
         )
-        everyone = [_Member(int(c[0]), int(c[1]), c[2], c[3], int(c[4])) for c in claims if len(c) == 5]
+        everyone = [msgspec.convert(claim, _Member, strict=False) for claim in claims if len(claim) > 1]
         founder, founded = _read_founder(_founder_path(folder, attempt))
     except (OSError, ValueError, msgspec.DecodeError):
         return None
@@ -122,8 +129,14 @@ def _read_founder(path: str) -> tuple[Launch, float]:
 
 
 def _is_before(member: _Member, launch: Launch) -> bool:
-    """It was running before this rank's process was; for members on this machine."""
-    return member.started_ms < (launch.rank_born - 0.001) * 1000
+    """Whether a member on this machine belongs to an earlier set of ranks than this one.
+
+    A launcher ends all ranks before it starts them again. So while the member's own process lives, this
+    rank is only one that a busy launcher has started late.
+    """
+    if member.started_ms >= launch.rank_born * 1000 - 1:
+        return False
+    return start_time(member.rank_pid) is None or Process(member.rank_pid).born * 1000 > member.started_ms + 1
 
 
 def _is_same_launch(candidate: _Candidate, launch: Launch, clock: FolderClock) -> bool:
@@ -145,8 +158,8 @@ def _is_same_launch(candidate: _Candidate, launch: Launch, clock: FolderClock) -
 def _to_continue(candidates: list[_Candidate], launch: Launch, clock: FolderClock) -> _Candidate | None:
     """A restart may add a word such as --resume, so a run that was cut short need not match exactly."""
 
-    def likeness(candidate: _Candidate) -> int:
-        return 2 * (candidate.founder.command == launch.command) + (candidate.founder.title == launch.title)
+    def likeness(candidate: _Candidate) -> tuple[bool, bool]:
+        return candidate.founder.command == launch.command, candidate.founder.title == launch.title
 
     def is_restarted(candidate: _Candidate) -> bool:
         members = candidate.members if launch.agent else []
@@ -158,17 +171,19 @@ def _to_continue(candidates: list[_Candidate], launch: Launch, clock: FolderCloc
         return (
             bool(launch.job)
             and predates_job
-            and likeness(candidate) > 1
-            and _state(candidate, clock) != "finished"
+            and candidate.founder.command == launch.command
+            and is_cut_short(candidate)
         )
 
-    ranked = [
-        (likeness(one), _state(one, clock) != "finished", one)
-        for one in candidates
-        if one.founder.run_key == launch.run_key and is_restarted(one)
-    ]
-    fitting = [entry for entry in ranked if entry[0] == 3 or (entry[0] and entry[1])]
-    return max(fitting, key=lambda entry: entry[:2])[2] if fitting else None
+    def preference(candidate: _Candidate) -> tuple[bool, ...]:
+        return *likeness(candidate), is_cut_short(candidate)
+
+    def is_cut_short(candidate: _Candidate) -> bool:
+        return _state(candidate, clock) != "finished"
+
+    restarted = [one for one in candidates if one.founder.run_key == launch.run_key and is_restarted(one)]
+    fitting = [one for one in restarted if all(likeness(one)) or (any(likeness(one)) and is_cut_short(one))]
+    return max(fitting, key=preference, default=None)
 
 
 def _state(candidate: _Candidate, clock: FolderClock) -> str | None:
@@ -184,14 +199,19 @@ def _founder_path(folder: str, attempt: int) -> str:
     return os.path.join(folder, f"{attempt:04}{_SUFFIX}")
 
 
-def _found(folder: str, attempt: int, launch: Launch) -> bool:
+def _create_attempt(folder: str, attempt: int, launch: Launch) -> bool:
     paths.make_private_folder(folder)
     return create_exclusively(_founder_path(folder, attempt), msgspec.json.encode(launch))
 
 
-def _enter(folder: str, launch: Launch) -> tuple[str, Launch]:
+def _join(folder: str, launch: Launch) -> tuple[str, Launch]:
     member = _Member(
-        launch.attempt, launch.node, launch.collector_key, launch.launcher, int(launch.started * 1000)
+        launch.attempt,
+        launch.node,
+        launch.collector_key,
+        launch.launcher,
+        int(launch.started * 1000),
+        launch.rank_pid,
     )
     create_exclusively(os.path.join(folder, "-".join(map(str, member)) + _SUFFIX))
     return os.path.basename(folder), launch

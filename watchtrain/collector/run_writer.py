@@ -24,9 +24,13 @@ from watchtrain.runs.summary import (
     write_summary,
 )
 
+# As much as a trainer's ring holds. Beyond it, a disk that fails costs steps and not memory.
 MAX_UNWRITTEN_BYTES = 32 * 2**20
+# As often as viewers on other hosts look at the file.
 _WRITE_SECONDS = 0.25
+# Twenty writes' time, so that a file server that is only busy is not reported.
 _HUNG_SECONDS = 5.0
+# Requests pile up while the disk hangs, and nobody waits for the old ones.
 _MAX_FLUSHES = 64
 
 

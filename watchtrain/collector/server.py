@@ -17,8 +17,12 @@ from watchtrain.records.wire import Sync
 
 # A viewer that falls this far behind is cut off. It catches up from the file when it wakes.
 _MAX_UNSENT_BYTES = 48 * 2**20
-_MAX_BYTES_A_TURN = 2**21
+_MAX_UNSENT_PIECES = 10_000
+# So that one busy client cannot keep the loop from the others.
+_MAX_BYTES_PER_TURN = 2**21
+# A little more than Linux's default socket buffer, so one read empties it.
 _READ_BYTES = 2**18
+# A trainer passes its status page, its ring and its greeting.
 _MAX_DESCRIPTORS = 3
 
 
@@ -75,7 +79,7 @@ class Client:
                 self._unsent_bytes -= sent
                 self._unsent[:1] = [self._unsent[0][sent:]] if sent < len(self._unsent[0]) else []
         except BlockingIOError:
-            if self._unsent_bytes > _MAX_UNSENT_BYTES or len(self._unsent) > 10_000:
+            if self._unsent_bytes > _MAX_UNSENT_BYTES or len(self._unsent) > _MAX_UNSENT_PIECES:
                 self._unsent.clear()
                 self._socket.shutdown(socket.SHUT_RDWR)
         except OSError:
@@ -93,7 +97,7 @@ class Client:
 
     def _read_socket(self) -> bytes:
         data = b""
-        while self._is_connected and len(data) < _MAX_BYTES_A_TURN:
+        while self._is_connected and len(data) < _MAX_BYTES_PER_TURN:
             try:
                 piece, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, _MAX_DESCRIPTORS)
             except BlockingIOError:
@@ -142,7 +146,8 @@ def _sort_key(item: Record) -> int:
 class SocketServer:
     def __init__(self, listener: socket.socket, path: str) -> None:
         self.clients: set[Client] = set()
-        self._listener, self._path = listener, path
+        self._listener = listener
+        self._path = path
         self.is_listening = True
         self._selector = selectors.DefaultSelector()
         listener.setblocking(False)

@@ -20,7 +20,9 @@ from watchtrain.records.wire import Samples
 
 # A read takes a millisecond, or some tens on a busy NFS server. One that takes longer is taken to hang.
 _READ_SECONDS = 0.25
+# Each keeps a thread for as long as its mount hangs.
 _MAX_HUNG_READS = 32
+# A few megabytes at most. Only generated code has so many lines, and then the cache starts afresh.
 _MAX_TEXTS = 20_000
 
 
@@ -33,7 +35,7 @@ class SourceTexts:
         self._names: dict[str, str] = {}  # of cells, by the file names that py-spy sees
         self._texts: dict[tuple[str, int], str] = {}
         self._reads: dict[str, futures.Future[tuple[str, ...]]] = {}
-        self._patient_until = 0.0
+        self._read_deadline = 0.0
 
     def receive(self, records: list[Record]) -> list[Record]:
         """Takes the code that has no file out of a trainer's records, and starts reading sampled files."""
@@ -112,9 +114,9 @@ class SourceTexts:
         if files.lines_at_hand(file) is None:
             self._reads = {name: read for name, read in self._reads.items() if not read.done()}
             if not self._reads:  # so that a mount that hangs is waited for once, not once for each file
-                self._patient_until = time.monotonic() + _READ_SECONDS
+                self._read_deadline = time.monotonic() + _READ_SECONDS
             if file not in self._reads and len(self._reads) < _MAX_HUNG_READS:
                 self._reads[file] = in_background(lambda: files.lines(file))
             if wait and file in self._reads:
-                futures.wait([self._reads[file]], max(self._patient_until - time.monotonic(), 0.0))
+                futures.wait([self._reads[file]], max(self._read_deadline - time.monotonic(), 0.0))
         return files.lines_at_hand(file)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from watchtrain.collector import faults
 
 _Result = TypeVar("_Result")
+# So that a fault that repeats does not take a whole core.
 _RESTART_SECONDS = 1.0
 
 

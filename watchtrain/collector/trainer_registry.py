@@ -5,23 +5,27 @@ from collections.abc import Callable
 
 import numpy as np
 
+from watchtrain.collector.sensors.usage import is_suspended
 from watchtrain.collector.server import Client
 from watchtrain.collector.stacks import last_sample
 from watchtrain.collector.trainer_state import SampledProcess, TrainerState
 from watchtrain.records import tables
+from watchtrain.records.hardware import Suspended
 from watchtrain.records.lifecycle import Ending, Trainer
 from watchtrain.records.registry import Record, encode, is_fact
 from watchtrain.records.rows import Rows
 from watchtrain.records.stacks import Site, SiteNumber, Stacks
 from watchtrain.records.wire import Leaving, Samples, Sync, Worker
 
+# Bounds the collector's memory for a script that generates code without end.
 _MAX_SITES = 20_000
 
 
 class TrainerRegistry:
     def __init__(self, now: Callable[[], float], recent_oom_kill: Callable[[], bool]) -> None:
         self.trainers: dict[int, TrainerState] = {}
-        self._now, self._recent_oom_kill = now, recent_oom_kill
+        self._now = now
+        self._recent_oom_kill = recent_oom_kill
         self._by_client: dict[Client, TrainerState] = {}
         self._sites: dict[Site, int] = {}
         self._early_workers: dict[Client, Worker] = {}
@@ -85,7 +89,7 @@ class TrainerRegistry:
         records: list[Record] = []
         last_stacks = []
         for trainer in self.trainers.values():
-            if trainer.done or not (thorough or trainer.is_suspect):
+            if trainer.done or not (thorough or trainer.may_have_ended):
                 continue
             was_running = not trainer.has_ended
             ending = trainer.exit_ending(self._now())
@@ -95,13 +99,27 @@ class TrainerRegistry:
                 records.append(self._end(trainer, ending))
         return [Stacks(self._now(), "last", tuple(last_stacks)), *records] if last_stacks else records
 
+    def end_all(self) -> list[Record]:
+        """The trainers are about to be killed together with the collector, which cannot record it then."""
+        endings: list[Record] = []
+        for trainer in self.trainers.values():
+            if not trainer.has_ended:
+                trainer.ending = Ending(trainer.rank, self._now(), "killed", signal="SIGKILL")
+                endings.append(trainer.ending)
+            trainer.done = True
+        return endings
+
+    def suspensions(self) -> list[Record]:
+        return [Suspended(one.rank, self._now()) for one in self.running if is_suspended(one.trainer.pid)]
+
     def heartbeats(self) -> list[Record]:
         return [heartbeat for trainer in self.running if (heartbeat := trainer.heartbeat(self._now()))]
 
     def profiles(self) -> list[Record]:
         records: list[Record] = []
         for trainer in self.trainers.values():
-            seconds, trainer.seconds = trainer.seconds, {}
+            seconds = trainer.seconds
+            trainer.seconds = {}
             for site in seconds:
                 if site not in self._sites and len(self._sites) < _MAX_SITES:
                     self._sites[site] = len(self._sites)
@@ -119,14 +137,17 @@ class TrainerRegistry:
 
     def _join(self, client: Client, trainer: Trainer) -> None:
         if client not in self._by_client:
-            self.trainers[trainer.rank] = self._by_client[client] = TrainerState(trainer, client)
+            state = TrainerState(trainer, client)
+            self.trainers[trainer.rank] = state
+            self._by_client[client] = state
             client.send(encode(Sync(0, os.getpid())))
 
     def _adopt_worker(self, client: Client) -> TrainerState | None:
         worker = self._early_workers.get(client)
         if worker is None or worker.rank not in self.trainers:
             return None
-        trainer = self._by_client[client] = self.trainers[worker.rank]
+        trainer = self.trainers[worker.rank]
+        self._by_client[client] = trainer
         trainer.workers[client] = SampledProcess(worker.rank, worker.pid, worker=True)
         return trainer
 

@@ -19,11 +19,14 @@ from watchtrain.runs import liveness
 
 # A sampler reports each second; one that is quiet for longer cannot get the GIL.
 FRESH_SECONDS = 2.5
+# A process that hangs on its way out must not keep the collector for ever.
 _EXIT_WAIT_SECONDS = 30.0
 # Python with torch loaded takes under a second to exit. For so long the collector looks often.
 _USUAL_EXIT_SECONDS = 2.0
+# Heartbeats are a second apart, so a gap of five means that the collector did not run.
 _SUSPENDED_SECONDS = 5.0
-_REDIAL_SECONDS = 5.0
+# A trainer that has lost its socket connects again well within this time.
+_RECONNECT_SECONDS = 5.0
 
 
 @dataclass
@@ -43,6 +46,8 @@ class SampledProcess:
 
 @dataclass
 class TrainerState:
+    """A trainer runs, then says that it is leaving or dies, then has an outcome, and last is `done`."""
+
     trainer: Trainer
     client: Client
     process: SampledProcess = field(init=False)
@@ -84,8 +89,8 @@ class TrainerState:
         return not self.client.is_open
 
     @property
-    def is_suspect(self) -> bool:
-        """It may have ended. This is much cheaper to ask than whether its process lives."""
+    def may_have_ended(self) -> bool:
+        """Much cheaper to ask than whether its process lives."""
         return not self.client.is_open or self.has_ended or self._told_status() is not None
 
     @property
@@ -112,7 +117,8 @@ class TrainerState:
         self._last_heartbeat = time.monotonic()
         their_now = self._last_heartbeat + seen.clock_offset
         fresh = self.process.samples if self.process.silent_seconds < FRESH_SECONDS else None
-        # A compiler may hold the GIL, so the last report stands, unless it still remembers the last step.
+        # A compiler may hold the GIL, and no new samples come then. So old samples still say whether it is
+        # compiling, unless they were taken so soon after the last step that they may be about that step.
         reported_idle = self.process.heard + seen.clock_offset - seen.progress_time
         last = self.process.samples if fresh or reported_idle > FRESH_SECONDS else None
         row = (
@@ -152,11 +158,11 @@ class TrainerState:
         return None if page is None else status_page.read_exit_status(page)
 
     def _ending_if_replaced(self, now: float) -> Ending | None:
-        """A trainer that hangs up, lives on and does not call again has run another program in its place."""
+        """A trainer that closes its socket, lives on and does not reconnect has replaced itself by exec."""
         if self.client.is_open:
             return None
         self._hung_up = min(self._hung_up, now)
-        self.done = now - self._hung_up > _REDIAL_SECONDS
+        self.done = now - self._hung_up > _RECONNECT_SECONDS
         return Ending(self.rank, self._hung_up, "finished") if self.done else None
 
 

@@ -34,7 +34,7 @@ def detect_job() -> Job | None:
     """Where several schedulers' variables are set, the one whose daemon started this process counts."""
     jobs = {job.variable: job for job in (_slurm(), _pbs(), _lsf(), _sge()) if job}
     if len(jobs) > 1:
-        for ancestor in Process.of(os.getpid()).ancestors():
+        for ancestor in Process(os.getpid()).ancestors():
             if job := jobs.get(_DAEMONS.get(ancestor.name, "")):
                 return job
     return next(iter(jobs.values()), None)

@@ -11,12 +11,16 @@ from watchtrain.common.batch_jobs import detect_job
 from watchtrain.common.launchers import RankInfo, find_rank_info
 from watchtrain.common.procfs import Process
 from watchtrain.common.redaction import mask_command
+from watchtrain.common.run_environment import lacks_secret_options
 from watchtrain.records.launch import Launch
 
-# In the socket folder, followed by the id of the process whose end makes the file useless.
+# Starts the names of the files that count a rank's processes. The id of a process follows, and the file
+# may be removed once that process has ended.
 START_COUNTER_PREFIX = "starts-"
 
+# Any large odd number of 64 bits would do.
 _MODULUS = 0xD1B54A32D192ED03
+# A command may list thousands of files, and its first words tell it from another.
 _MAX_WORDS = 500
 
 _starts: collections.Counter[int] = collections.Counter()  # by process id, so that a fork begins anew
@@ -58,6 +62,8 @@ def detect_launch(name: str) -> Launch:
         job_born=info.root.first_given(job.variable).born if job and job.requeues is None else 0.0,
         scheduler=job.variable if job else "",
         array_id=job.array_id[:100] if job else "",
+        rank_pid=info.root.pid,
+        lacks_secret_options=lacks_secret_options(),
     )
 
 
@@ -81,7 +87,7 @@ def _process_number(info: RankInfo, script: str) -> int:
 
 
 def _counter_name(owner: Process, *subject: object) -> str:
-    return f"{START_COUNTER_PREFIX}{owner.pid}-{owner.ticks}-{_digest(*subject)}"
+    return f"{START_COUNTER_PREFIX}{owner.pid}-{owner.start_seconds}-{_digest(*subject)}"
 
 
 @functools.cache

@@ -25,7 +25,7 @@ class RankInfo(NamedTuple):
 
     rank: int
     world_size: int
-    node: int  # where the launcher numbers none, any of the node's own ranks will do
+    node: int  # if the launcher does not number nodes, the number of one of this node's ranks
     launcher: str  # ranks under one launcher share a collector
     root: Process  # what the launcher started for this rank: the trainer, or a wrapper around it
     rendezvous: str = ""  # what other nodes know the launch by; "" if there are none
@@ -37,7 +37,7 @@ class RankInfo(NamedTuple):
 
 def find_rank_info() -> RankInfo:
     """The innermost launcher counts: torchrun's ranks inherit srun's variables."""
-    me = Process.of(os.getpid())
+    me = Process(os.getpid())
     for kind in (_spawn, _torchrun, _deepspeed, _mpi, _srun, _lightning, _by_hand):
         if info := kind(me):
             return info
@@ -58,7 +58,7 @@ def _spawn(me: Process) -> RankInfo | None:
     if "TORCHELASTIC_RUN_ID" in os.environ and not me.was_given("TORCHELASTIC_RUN_ID"):
         return None  # torchrun's own agent spawned it
     index = child._args[1]
-    parent = Process.of(processes.parent_process().pid)
+    parent = Process(processes.parent_process().pid)
     known = _process_group() or (None if me.was_given("RANK") else _pair("RANK", "WORLD_SIZE"))
     rank, size = known or (index, max(whole_number("WORLD_SIZE") or 0, index + 1))
     rendezvous = _address() if known else ""
@@ -78,7 +78,7 @@ def _torchrun(me: Process) -> RankInfo | None:
     restarts = whole_number("TORCHELASTIC_RESTART_COUNT") or 0
     # A notebook is the agent of one launch after another, each with its own folder of logs.
     logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("attempt_")[0]
-    launcher = f"{Process.of(root.parent).key} {logs}"
+    launcher = f"{Process(root.parent).key} {logs}"
     return RankInfo(*known, node, launcher, root, rendezvous, batch=restarts, agent=root.parent)
 
 
@@ -89,7 +89,7 @@ def _deepspeed(me: Process) -> RankInfo | None:
     if known is None or nodes is None or not me.was_given("CROSS_RANK"):
         return None
     root = me.first_given("RANK", "CROSS_RANK")
-    return RankInfo(*known, nodes[0], Process.of(root.parent).key, root, _address() if nodes[1] > 1 else "")
+    return RankInfo(*known, nodes[0], Process(root.parent).key, root, _address() if nodes[1] > 1 else "")
 
 
 def _mpi(me: Process) -> RankInfo | None:
@@ -99,7 +99,7 @@ def _mpi(me: Process) -> RankInfo | None:
             if rank_variable == "PMI_RANK" and (task := _srun(me)) and task[:2] == known:
                 return task  # srun --mpi=pmi2
             root = me.first_given(rank_variable, size_variable)
-            parent = Process.of(root.parent)
+            parent = Process(root.parent)
             marks = [os.environ[name] for name in _MPI_JOB_VARIABLES if name in os.environ]
             launcher = f"{process_space()} {marks}" if marks else parent.key
             marks += [word for option, word in itertools.pairwise(parent.command) if option in _HYDRA_OPTIONS]
@@ -137,11 +137,11 @@ def _is_in_slurm_task(me: Process) -> bool:
     job = detect_job()
     if job and job.variable != SLURM:
         return False
-    task = Process.of(whole_number("SLURM_TASK_PID") or me.pid)
+    task = Process(whole_number("SLURM_TASK_PID") or me.pid)
     # Slurm runs its own copy of a batch script, below a daemon with the title `slurmstepd: [12.batch]`.
     if any(word.endswith("/slurm_script") for word in task.command[:3]):
         return False
-    if Process.of(task.parent).command[0].rstrip().endswith(".batch]"):
+    if Process(task.parent).command[0].rstrip().endswith(".batch]"):
         return False
     # Only --pty gives a task a terminal, and an interactive shell gives each command a process group.
     on_terminal = "SLURM_PTY_PORT" in os.environ and (task.has_terminal or me.has_terminal)
@@ -160,7 +160,7 @@ def _lightning(me: Process) -> RankInfo | None:
     is_loaded = "lightning.fabric" in sys.modules or "lightning_fabric" in sys.modules
     if "RANK" in os.environ and ("LOCAL_WORLD_SIZE" in os.environ or not is_loaded):
         return None
-    first = Process.of(me.parent) if local else me
+    first = Process(me.parent) if local else me
     rank = (_process_group() or (local, size))[0]
     if node and not _process_group():
         # The ranks on the nodes before this one cannot be counted yet.
@@ -176,7 +176,7 @@ def _by_hand(me: Process) -> RankInfo | None:
     processes = sys.modules.get("multiprocessing.process")
     parent = processes.parent_process() if processes else None
     shared = parent is not None or "LOCAL_RANK" in os.environ
-    launcher = Process.of(parent.pid if parent else me.parent)
+    launcher = Process(parent.pid if parent else me.parent)
     rendezvous = _address() or (
         f"job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else launcher.key
     )

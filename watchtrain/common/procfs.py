@@ -5,44 +5,117 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
+HAS_PROC = os.path.exists("/proc/self/stat")
+
+# More than any chain of scheduler, container, launcher and shells above a trainer.
 _MAX_ANCESTORS = 12
 _PIECE_BYTES = 2**16
-_FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+# From the kernel's headers.
+_PROC_PID_INIT_INO = 0xEFFFFFFC  # the number of the first PID namespace
+_PF_EXITING = 0x04
+_PF_FORKNOEXEC = 0x40
 
 
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    ticks: int  # from boot to its start, which tells it from a later process with the same id
-    name: str = ""  # of its program, cut to 15 bytes
-    has_terminal: bool = False
+class Stat:
+    """The line in /proc/PID/stat. Fields are numbered as in the manual page proc(5)."""
+
+    def __init__(self, line: bytes) -> None:
+        head, _, rest = line.rpartition(b")")  # the name may hold spaces and brackets itself
+        self.name = os.fsdecode(head.partition(b"(")[2])
+        self._fields = rest.split()
 
     @classmethod
-    def of(cls, pid: int) -> "Process":
-        head, _, rest = read(f"/proc/{pid}/stat").rpartition(b")")
-        fields = rest.split()
-        if len(fields) < 20:
-            return cls(pid, os.getppid() if pid == os.getpid() else 0, 0)
-        name = os.fsdecode(head.partition(b"(")[2])
-        return cls(pid, int(fields[1]), int(fields[19]), name, has_terminal=fields[4] != b"0")
+    def of(cls, pid: int) -> "Stat | None":
+        """None if the process is gone."""
+        line = read(f"/proc/{pid}/stat")
+        return cls(line) if line else None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._fields[0] in (b"Z", b"X")
+
+    @property
+    def awaits_storage(self) -> bool:
+        return self._fields[0] == b"D"
+
+    @property
+    def parent(self) -> int:
+        return self._field(4)
+
+    @property
+    def has_terminal(self) -> bool:
+        return self._field(7) != 0
+
+    @property
+    def is_fork(self) -> bool:
+        """It still runs the program that its parent ran."""
+        return bool(self._field(9) & _PF_FORKNOEXEC)
+
+    @property
+    def cpu_seconds(self) -> float:
+        return (self._field(14) + self._field(15)) / _TICKS_PER_SECOND
+
+    @property
+    def reaped_cpu_seconds(self) -> float:
+        """Of its children that have ended."""
+        return (self._field(16) + self._field(17)) / _TICKS_PER_SECOND
+
+    @property
+    def threads(self) -> int:
+        return self._field(20)
+
+    @property
+    def start_seconds(self) -> float:
+        """From boot to its start, which tells it from a later process with the same id."""
+        return self._field(22) / _TICKS_PER_SECOND
+
+    @property
+    def wait_status(self) -> int | None:
+        """Of a process that has ended and is not yet reaped. gVisor shows neither the flag nor the status."""
+        with contextlib.suppress(IndexError):
+            return self._field(52) if self.has_ended and self._field(9) & _PF_EXITING else None
+        return None
+
+    def _field(self, number: int) -> int:
+        return int(self._fields[number - 3])
+
+
+class Process:
+    """What identifies a process, read once. One that is gone has only its id."""
+
+    def __init__(self, pid: int) -> None:
+        stat = Stat.of(pid)
+        known_parent = os.getppid() if pid == os.getpid() else 0
+        self.pid = pid
+        self.parent = stat.parent if stat else known_parent
+        self.start_seconds = stat.start_seconds if stat else 0.0
+        self.name = stat.name if stat else ""  # of its program, cut to 15 bytes
+        self.has_terminal = stat is not None and stat.has_terminal
 
     @property
     def key(self) -> str:
-        return f"{process_space()}/{self.pid}/{self.ticks}"
+        """Equal for no other process, on any machine."""
+        return f"{process_space()}/{self.pid}/{self.start_seconds}"
 
     @property
     def born(self) -> float:
         """On the monotonic clock."""
         if sys.platform != "linux":
             return 0.0
-        age = time.clock_gettime(time.CLOCK_BOOTTIME) - self.ticks / os.sysconf("SC_CLK_TCK")
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_seconds
         return time.monotonic() - age
 
     @property
     def command(self) -> list[str]:
         return os.fsdecode(read(f"/proc/{self.pid}/cmdline")).split("\0")
+
+    def given_value(self, variable: str) -> str | None:
+        """From the environment that it began with. Only its own user can read that."""
+        environment = b"\0" + read(f"/proc/{self.pid}/environ")
+        _, found, rest = environment.partition(os.fsencode(f"\0{variable}="))
+        return os.fsdecode(rest.partition(b"\0")[0]) if found else None
 
     def was_given(self, variable: str) -> bool:
         """Whether it began with the value that the variable has here and now."""
@@ -50,8 +123,7 @@ class Process(NamedTuple):
             return False
         if sys.platform != "linux":
             return self.pid == os.getpid()
-        entry = os.fsencode(f"\0{variable}={os.environ[variable]}\0")
-        return entry in b"\0" + read(f"/proc/{self.pid}/environ")
+        return self.given_value(variable) == os.environ[variable]
 
     def ancestors(self) -> Iterator["Process"]:
         """The nearest first."""
@@ -59,7 +131,7 @@ class Process(NamedTuple):
         for _ in range(_MAX_ANCESTORS):
             if not process.parent:
                 return
-            process = Process.of(process.parent)
+            process = Process(process.parent)
             yield process
 
     def first_given(self, *variables: str) -> "Process":
@@ -79,13 +151,13 @@ def process_space() -> str:
 
 
 def is_contained() -> bool:
-    return _namespace() != _FIRST_PID_NAMESPACE
+    return _namespace() != _PROC_PID_INIT_INO
 
 
 def _namespace() -> int:
     with contextlib.suppress(OSError):
         return os.stat("/proc/self/ns/pid").st_ino
-    return _FIRST_PID_NAMESPACE
+    return _PROC_PID_INIT_INO
 
 
 def read(path: str) -> bytes:
@@ -101,3 +173,9 @@ def read(path: str) -> bytes:
             os.close(descriptor)
     except OSError:
         return b""
+
+
+def figure(text: bytes, name: bytes) -> int | None:
+    """The number on the line that starts with `name`, which includes its separator."""
+    rest = (b"\n" + text).partition(b"\n" + name)[2].split(None, 1)
+    return int(rest[0]) if rest else None

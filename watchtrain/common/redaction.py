@@ -28,6 +28,7 @@ from watchtrain.common.secret_signs import (
 
 MASK = "***"
 
+# These three bound the time that masking takes. They are far above what a person writes.
 _MAX_CHARACTERS = 20_000
 _MAX_WORDS = 500
 _MAX_WORD_CHARACTERS = 1000

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from watchtrain.common.status_page import shared_file
 
+# Also the limit for one record, so it leaves ample room for a long traceback.
 BLOCK_BYTES = 2**20
 # Room for 700,000 steps of one float, and then two blocks for saying how the run ended.
 BLOCKS = 34
@@ -20,11 +21,14 @@ _RESERVED_BLOCKS = 2
 _MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 
 _HEADER = struct.Struct("3Q")
-_NEWEST_BLOCK, _RELEASED, _DROPPED_STEPS = range(3)
+_NEWEST_BLOCK = 0
+_RELEASED = 1
+_DROPPED_STEPS = 2
 
 # A mark is a row's channel and width, then this tag. Read as a float it is a signalling NaN, which
 # arithmetic never produces, and it is no valid UTF-8. So NumPy can find all marks in one comparison.
 TAG = 0x7FF5C1F9
+# Enough for a row with the most metrics that a run may have.
 WIDTH_BITS = 13
 
 

@@ -1,7 +1,8 @@
 """The variables by which `watchtrain run` reaches every Python below it, on this host or another.
 
 DeepSpeed gives other hosts only variables with a few prefixes, of which PYTHON is one. It puts them on ssh
-command lines and prints them. So one such variable repeats the options, with the secret ones encrypted.
+command lines and prints them. So one such variable repeats the options, but for those that may hold a
+secret. Ranks on the launcher's own host read these from its environment, and others go without.
 """
 
 import json
@@ -10,13 +11,15 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from watchtrain.common import paths, sealing
+from watchtrain.common import paths
+from watchtrain.common.procfs import Process
 
 SETTINGS_VARIABLE = "PYTHON_WATCHTRAIN"
 # The process id that the command has, and the run's name and length.
 COMMAND_VARIABLE = "WATCHTRAIN_RUN_PID"
 NAME_VARIABLE = "WATCHTRAIN_NAME"
 TOTAL_STEPS_VARIABLE = "WATCHTRAIN_TOTAL_STEPS"
+_COMMAND_ELSEWHERE = "0"  # stands for its id in a process that ssh started, which is not below it
 _MARKS = (SETTINGS_VARIABLE, COMMAND_VARIABLE)
 _OPTIONS = (
     NAME_VARIABLE,
@@ -40,7 +43,9 @@ class LauncherSettings(NamedTuple):
     package_folder: str
     added: list[str]  # the variables that only its command line has set
     options: dict[str, str]
-    sealed_options: str
+    secret_names: list[str]  # the options that were given and do not travel
+    pid: int  # of the command
+    process_key: str
 
 
 def is_set(variable: str) -> bool:
@@ -56,14 +61,15 @@ def command_environment(given: Mapping[str, str]) -> dict[str, str]:
     options = {name: environment[name] for name in _OPTIONS if name in environment}
     if environment.get("WATCHTRAIN_DIR") or environment.get("XDG_STATE_HOME"):
         options["WATCHTRAIN_DIR"] = paths.runs_folder()
-    secrets = {name: environment[name] for name in _SECRET_OPTIONS if environment.get(name)}
     settings = LauncherSettings(
         sys.executable,
         _own_python_variables(),
         PACKAGE_FOLDER,
         [*(given.keys() - os.environ.keys()), *(outer.added if outer else ())],
         options,
-        sealing.seal(json.dumps(secrets)) if secrets else "",
+        [name for name in _SECRET_OPTIONS if environment.get(name)],
+        os.getpid(),
+        Process(os.getpid()).key,
     )
     # In hexadecimal, which passes through every launcher's shell quoting and comma-separated lists.
     return environment | {SETTINGS_VARIABLE: json.dumps(settings).encode().hex()}
@@ -76,17 +82,20 @@ def launcher_settings() -> LauncherSettings | None:
     except (KeyError, ValueError, TypeError):
         return None
     if COMMAND_VARIABLE not in os.environ:
-        os.environ[COMMAND_VARIABLE] = "0"  # the command is no process of this host
+        os.environ[COMMAND_VARIABLE] = _COMMAND_ELSEWHERE
         _put_back(settings.options)
-        if settings.sealed_options:
-            try:
-                _put_back(json.loads(sealing.unseal(settings.sealed_options)))
-            except (OSError, ValueError):
-                sys.stderr.write(
-                    f"watchtrain: on_finding and notify are off on {os.uname().nodename}, "
-                    f"which does not share {paths.runs_folder()} with the launcher\n"
-                )
+        command = Process(settings.pid)
+        if command.key == settings.process_key:
+            _put_back({name: value for name in settings.secret_names if (value := command.given_value(name))})
     return settings
+
+
+def lacks_secret_options() -> bool:
+    """Whether `watchtrain run` was given an option that could not follow the job to this host."""
+    settings = launcher_settings()
+    if settings is None or os.environ[COMMAND_VARIABLE] != _COMMAND_ELSEWHERE:
+        return False
+    return any(name not in os.environ for name in settings.secret_names)
 
 
 def users_environment() -> dict[str, str]:

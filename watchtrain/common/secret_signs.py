@@ -32,7 +32,9 @@ _ISSUED = (
 MIN_SECRET_LENGTH = 8
 _MIN_MIXED_CASE_LENGTH = 12
 _MIN_ONE_CASE_LENGTH = 16
+# Longer than the words that names are made of.
 _MAX_WORD_LENGTH = 24
+# Longer than the dotted name of a deeply nested parameter.
 _MAX_ORDINARY_LENGTH = 120
 _GIT_HASH_LENGTH = 40
 

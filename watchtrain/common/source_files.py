@@ -9,6 +9,7 @@ from watchtrain.common.redaction import mask_code
 
 # Far above any file that a person wrote.
 MAX_SOURCE_BYTES = 2**21
+# As wide as a wide terminal.
 _MAX_TEXT_LENGTH = 200
 
 

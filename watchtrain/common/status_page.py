@@ -8,7 +8,13 @@ import os
 import struct
 from typing import NamedTuple
 
-STEP, PROGRESS_TIME, PHASE_TIME, FETCHING, BATCHES, CLOCK_OFFSET = range(6)
+# The indices of the page's numbers.
+STEP = 0
+PROGRESS_TIME = 1
+PHASE_TIME = 2
+FETCHING = 3
+BATCHES = 4
+CLOCK_OFFSET = 5
 _NUMBERS = struct.Struct("6d")
 _NAME = struct.Struct("80s")
 _SIZE = _NUMBERS.size + _NAME.size

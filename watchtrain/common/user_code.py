@@ -14,6 +14,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _GENERATED = ("/torchinductor_", "/.triton/", "/torch_compile_cache/", "/__autograph_generated")
 _TYPED_IN = ("<string>", "<stdin", "<ipython-input", "<python-input")
+# Enough for a model below a framework, while a runaway recursion stays small.
 _MAX_FRAMES = 96
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+# Importing a module registers its records, so all are imported.
 from watchtrain.records import findings, framing, hardware, lifecycle, observations, tables, wire  # noqa: F401
 from watchtrain.records.registry import TYPES, Record
 from watchtrain.records.rows import Rows
@@ -39,7 +40,8 @@ class Decoder:
         data = self._rest + data
         bulk = _regular_frames(data) if len(data) >= _BULK_BYTES else None
         if bulk is not None:
-            self._rest, self._in_damage = data[bulk[1] :], False
+            self._rest = data[bulk[1] :]
+            self._in_damage = False
             return self._decode_many(data, *bulk[0])
         spans, used, damage = framing.split(data)
         self.damaged_frames += len(damage) - (self._in_damage and damage[:1] == [0])
@@ -148,7 +150,8 @@ def _regular_frames(data: bytes) -> tuple[_Indices, int] | None:
 def _gather(
     words: NDArray[np.uint32], starts: _Indices, sizes: _Indices, row_bytes: int
 ) -> NDArray[np.uint32]:
-    counts, width = sizes // row_bytes, row_bytes // 4
+    counts = sizes // row_bytes
+    width = row_bytes // 4
     before = np.cumsum(counts) - counts
     row_starts = np.repeat(starts // 4 - before * width, counts) + np.arange(counts.sum()) * width
     windows = as_strided(words, (len(words) - width + 1, width), (4, 4), writeable=False)

@@ -13,7 +13,9 @@ from watchtrain.records.tables import Layout
 # After so many layouts for the same columns, all go wide: each layout repeats every name.
 _MAX_WIDENINGS = 4
 # A lost disk block takes both copies of a frame, so what the rest depends on is repeated further on.
-_FIRST_REPEAT_BYTES, _MAX_BYTES_BETWEEN_REPEATS = 2**14, 2**20
+_FIRST_REPEAT_BYTES = 2**14
+_MAX_BYTES_BETWEEN_REPEATS = 2**20
+# So that the repeats take at most 5% of a stream.
 _MIN_BYTES_PER_REPEATED_BYTE = 20
 
 
@@ -24,12 +26,14 @@ class Encoder:
         self.facts: dict[Hashable, Record] = {}
         self._layouts: dict[Hashable, tuple[Layout, int]] = {}
         self._next_channel = framing.FIRST_ROWS_CHANNEL
-        self._written, self._repeat_due = 0, _FIRST_REPEAT_BYTES
+        self._written = 0
+        self._repeat_due = _FIRST_REPEAT_BYTES
 
     def begin(self) -> bytes:
         """Start a stream, or a new one that carries on from this one's facts."""
         self._layouts.clear()
-        self._written, self._repeat_due = 0, _FIRST_REPEAT_BYTES
+        self._written = 0
+        self._repeat_due = _FIRST_REPEAT_BYTES
         self._next_channel = framing.FIRST_ROWS_CHANNEL
         return framing.preamble() + b"".join(encode(item) * 2 for item in self.facts.values())
 

@@ -66,7 +66,7 @@ class Forecast(NamedTuple):
 
 @record(12)
 class Finding(NamedTuple):
-    """One trouble. It is written when it fires, when its wording changes, and when it clears."""
+    """One thing that is wrong. It is written when it fires, when its wording changes, and when it clears."""
 
     kind: str
     severity: Severity

@@ -8,6 +8,7 @@ import zlib
 from typing import NamedTuple, TypeVar
 
 FORMAT_VERSION = 1
+# A frame's length is counted in words, in 20 bits.
 MAX_FRAME_BYTES = 4 * (2**20 - 1)
 
 SYNC = b"\xf7WT\x9d"
@@ -74,7 +75,9 @@ def split(data: bytes) -> tuple[list[Span], int, list[int]]:
     """Find the whole frames. Returns them, the bytes used up, and where each damaged stretch starts."""
     spans: list[Span] = []
     damage: list[int] = []
-    view, at, sound = memoryview(data), 0, True
+    view = memoryview(data)
+    at = 0
+    sound = True
     while at + HEAD.size <= len(data):
         sync, word, channel = HEAD.unpack_from(data, at)
         size = (word & WORDS_MASK) * 4
@@ -83,7 +86,8 @@ def split(data: bytes) -> tuple[list[Span], int, list[int]]:
                 break
             if intact(view[at : at + size]):
                 spans.append(Span(channel, at + HEAD.size, size - OVERHEAD_BYTES))
-                at, sound = at + size, True
+                at += size
+                sound = True
                 continue
         if sound:
             damage.append(at)

@@ -31,7 +31,7 @@ PROCESS_COLUMNS = (
     "written_bytes_per_second",
 )
 
-# One card, as NVML sees it. The label is its UUID.
+# One GPU, as NVML sees it. The label is its UUID.
 GPU_COLUMNS = (
     "time",
     "utilization",  # 0 to 1
@@ -47,10 +47,10 @@ GPU_COLUMNS = (
     "processes",  # with a CUDA context on it, the run's own included
 )
 
-# One rank's caching allocator on one card. The label is the card's UUID, as in the GPU table.
+# One rank's caching allocator on one GPU. The label is the GPU's UUID, as in the GPU table.
 ALLOCATOR_COLUMNS = ("time", "allocated_bytes", "reserved_bytes", "peak_bytes", "retries", "ooms")
 
-# Tallies from CUDA events: how long the GPU waited for batches, and the span of the steps so measured.
+# Counters from CUDA events: how long the GPU waited for batches, and the span of the steps so measured.
 GPU_WAIT = "gpu_wait_seconds"
 GPU_TIMED = "gpu_timed_seconds"
 
@@ -79,7 +79,7 @@ class GpuTrouble(NamedTuple):
 
 @fact(22)
 class CudaDevice(NamedTuple):
-    """A card on which a rank holds memory."""
+    """A GPU on which a rank holds memory."""
 
     rank: int
     subject: str  # the UUID

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+# The socket that the trainer has bound, as the first descriptor after the standard three.
 LISTENER_DESCRIPTOR = 3
 # The job's standard error waits here until the collector is up, so a Python that cannot start stays silent.
 ERRORS_DESCRIPTOR = 4
@@ -21,8 +22,8 @@ class Launch(NamedTuple):
     node: int = 0
     attempt: int = 0  # given by the collector's claim
     job: str | None = None
-    run_key: str = ""  # equal for all that might join or continue one another; "" if nothing can
-    launch_key: str = ""  # equal on each node of one launch, and maybe of the next; "" if there is one node
+    run_key: str = ""  # equal for launches that might join or continue one run; "" if none can
+    launch_key: str = ""  # equal on each node of a launch, and maybe of the next; "" if there is one node
     launcher: str = ""  # the process that started this node's ranks
     agent: int = 0  # the launcher's process id, if it restarts ranks that fail
     step: str = ""  # Slurm's JOB.STEP, if the ranks are its tasks
@@ -34,3 +35,5 @@ class Launch(NamedTuple):
     job_born: float = 0.0
     scheduler: str = ""  # the variable that names the job
     array_id: str = ""  # replaces `job` unless Slurm says that it is the submitting job's
+    rank_pid: int = 0  # the process that `rank_born` is about
+    lacks_secret_options: bool = False  # on_finding or notify was given, and did not reach this host

@@ -85,7 +85,7 @@ class Dropped(NamedTuple):
 
 @fact(7)
 class Notice(NamedTuple):
-    """Trouble with watchtrain itself, such as a full disk."""
+    """A problem of watchtrain's own, such as a full disk."""
 
     subject: str
     text: str
@@ -137,6 +137,11 @@ class Stopped(NamedTuple):
 
     kind: str
     message: str
+    called_off: bool = False  # the job ended by itself before any signal was sent
+
+    def __bool__(self) -> bool:
+        """A fact cannot be taken out of a stream, so a stop that was called off tests as none."""
+        return not self.called_off
 
 
 @fact(17)

@@ -24,7 +24,8 @@ def record(channel: int) -> Callable[[_Class], _Class]:
 
     def register(cls: _Class) -> _Class:
         assert channel not in TYPES, f"channel {channel} is taken"
-        TYPES[channel], _CHANNELS[cls] = cls, channel
+        TYPES[channel] = cls
+        _CHANNELS[cls] = channel
         return cls
 
     return register

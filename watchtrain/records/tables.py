@@ -10,6 +10,7 @@ from typing import NamedTuple
 from watchtrain.records.framing import MAX_FRAME_BYTES, OVERHEAD_BYTES, frame
 from watchtrain.records.registry import record
 
+# These bound a reader's memory, also against a damaged stream or names that are made up at each step.
 MAX_METRICS = 4096
 MAX_NAME_LENGTH = 200
 MAX_LAYOUTS = 65_536

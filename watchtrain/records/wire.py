@@ -9,6 +9,7 @@ from watchtrain.records.stacks import Frame, Site
 
 CHUNK_CHANNEL = 100
 REFUSAL_CHANNEL = 108
+# Half of what a frame can hold, which leaves room for the stream's name.
 MAX_CHUNK_BYTES = 2**21
 
 
@@ -87,13 +88,13 @@ class Viewer(NamedTuple):
 
 @record(107)
 class Leaving(NamedTuple):
-    """A trainer's last word. If its process is about to exit, the collector waits for the status."""
+    """A trainer's last record. If its process is about to exit, the collector waits for the status."""
 
     exiting: bool
 
 
 @record(REFUSAL_CHANNEL)
 class Refusal(NamedTuple):
-    """The only word of a collector that cannot start."""
+    """All that a collector sends if it cannot start."""
 
     reason: str

@@ -13,7 +13,7 @@ from watchtrain.records.findings import SEVERITIES
 from watchtrain.runs import liveness
 from watchtrain.runs.feed import NoRunYet, RunError
 from watchtrain.runs.pointers import pointed_folders
-from watchtrain.runs.summary import StreamName, Summary, announcements, read_summary
+from watchtrain.runs.summary import Headline, StreamName, Summary, announcements, read_summary
 
 
 def local_runs(*, everywhere: bool = False) -> list[Summary]:
@@ -134,12 +134,14 @@ def _as_it_is_now(summary: Summary, stream_file: str, clock: liveness.FolderCloc
     summary = replace(summary, age_seconds=presence.age_seconds)
     if summary.state != "running" or presence.status == "alive":
         return summary
+    unexplained = Headline("crash", "critical", f"No word from {summary.host} after step {summary.step:,}")
+    death = summary.if_killed or unexplained
     return replace(
         summary,
         state=STATE_WITHOUT_ENDING[presence.status],
-        worst_kind="crash",
-        worst_severity="critical",
-        worst_message=f"No word from {summary.host} after step {summary.step:,}",
+        worst_kind=death.kind,
+        worst_severity=death.severity,
+        worst_message=death.message,
     )
 
 

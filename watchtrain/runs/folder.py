@@ -6,25 +6,36 @@ Files are opened anew for each look, since only that makes NFS show another host
 import contextlib
 import math
 import os
+import select
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from watchtrain.common import paths
-from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence
+from watchtrain.records.decoder import Decoder
+from watchtrain.records.registry import encode
+from watchtrain.records.wire import MAX_CHUNK_BYTES, Chunk, Presence, Viewer
 from watchtrain.runs import liveness
 from watchtrain.runs.feed import RunError
-from watchtrain.runs.live import Connection
 from watchtrain.runs.summary import Summary, announcements, open_without_waiting, read_summary
 
+# As often as a collector writes.
 _FILE_POLL_SECONDS = 0.25
+# A viewer of a large job opens at most 125 files a second on the file server.
 _FILE_POLL_SECONDS_PER_STREAM = 0.008
+# Summaries change once a second.
 _SURVEY_SECONDS = 1.0
+# A collector answers within one turn of its loop, which takes 0.2 s at most.
 _FIRST_ANSWER_SECONDS = 0.3
-# After its trainers' last word a collector may still add their exit status.
-_AFTERMATH_SECONDS = 60.0
+# After its trainers have ended, a collector may still add their exit status.
+_LATE_WRITE_SECONDS = 60.0
+# A few thousand lines of a job's log.
 _OUTPUT_BYTES = 2**18
+# NFS shows data that has yet to arrive as zeros. Real data seldom has so many in a row.
 _HOLE = bytes(512)
+# A writer's pages arrive within moments, so zeros in a file that is quiet for this long are real.
+_HOLE_SECONDS = 5.0
 
 
 @dataclass
@@ -33,7 +44,7 @@ class _Stream:
     modified: float | None = None
     complete: bool = False
     remote: bool = False  # written on another machine
-    doubted_until: int = -1
+    doubted_until: int = -1  # zeros before this offset have been waited for once
 
 
 class FolderFeed:
@@ -45,14 +56,17 @@ class FolderFeed:
         self._wanted = wanted
         self._clock = liveness.FolderClock(os.path.dirname(self._folder))
         self._streams: dict[str, _Stream] = {}
-        self._connections: dict[str, Connection] = {}  # by stream
-        self._surveyed = self._polled = -math.inf
+        self._connections: dict[str, _Connection] = {}  # by stream
+        self._surveyed = -math.inf
+        self._polled = -math.inf
 
     def read(self) -> Iterator[Chunk | Presence]:
-        now, first = time.monotonic(), self._surveyed == -math.inf
+        now = time.monotonic()
+        first = self._surveyed == -math.inf
         presences: list[Presence] = []
         if now - self._surveyed >= _SURVEY_SECONDS:
-            self._surveyed, self._polled = now, -math.inf
+            self._surveyed = now
+            self._polled = -math.inf
             # Before reading, so that whatever a stream said before it was gone is read as well.
             presences = self._survey()
         unfinished = sorted(name for name, stream in self._streams.items() if not stream.complete)
@@ -64,7 +78,7 @@ class FolderFeed:
         for name in list(self._connections):
             yield from self._read_socket(name, _FIRST_ANSWER_SECONDS if first else 0.0)
         for presence in presences:
-            over = presence.status == "gone" and presence.age_seconds > _AFTERMATH_SECONDS
+            over = presence.status == "gone" and presence.age_seconds > _LATE_WRITE_SECONDS
             self._streams[presence.stream].complete = over and self._ended(presence.stream)
             yield presence
 
@@ -130,7 +144,7 @@ class FolderFeed:
                 self._streams.setdefault(summary.stream, _Stream())
                 if summary.stream not in self._connections:
                     with contextlib.suppress(OSError):
-                        self._connections[summary.stream] = Connection(path)
+                        self._connections[summary.stream] = _Connection(path)
         return announced
 
     def _read_socket(self, name: str, wait_seconds: float) -> Iterator[Chunk]:
@@ -141,7 +155,8 @@ class FolderFeed:
                 yield from self._read_file(chunk.stream)
             news = chunk.data[max(stream.offset - chunk.offset, 0) :]
             if news:
-                stream.offset, stream.modified = chunk.offset + len(chunk.data), self._clock.now()
+                stream.offset = chunk.offset + len(chunk.data)
+                stream.modified = self._clock.now()
                 yield Chunk(chunk.stream, stream.offset - len(news), news)
         if not connection.is_open:
             del self._connections[name]
@@ -171,7 +186,10 @@ class FolderFeed:
 
     def _before_hole(self, stream: _Stream, data: bytes, hole: int, end: int) -> tuple[bytes, int]:
         """NFS may show a file's new size before its new pages, as zeros: look at those once more, later."""
-        if stream.offset + hole <= stream.doubted_until or self._clock.now() - (stream.modified or 0) > 5:
+        if (
+            stream.offset + hole <= stream.doubted_until
+            or self._clock.now() - (stream.modified or 0) > _HOLE_SECONDS
+        ):
             return data, end
         stream.doubted_until = end
         return data[:hole], stream.offset + hole
@@ -189,3 +207,38 @@ class FolderFeed:
 
 def _is_stream(entry: os.DirEntry[str]) -> bool:
     return entry.name.endswith(paths.STREAM_SUFFIX) and os.path.isfile(entry)
+
+
+class _Connection:
+    """A viewer's connection to a collector on this machine. Raises OSError if none listens there."""
+
+    def __init__(self, path: str) -> None:
+        self.is_open = True
+        self._decoder = Decoder()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(False)
+        try:
+            self._socket.connect(path)
+            self._socket.send(encode(Viewer()))
+        except OSError:
+            self.close()
+            raise
+
+    def receive(self, wait_seconds: float = 0.0) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        while self.is_open and poller.poll(wait_seconds * 1000) and len(chunks) < 256:
+            data = b""
+            with contextlib.suppress(OSError):
+                data = self._socket.recv(2**20)
+            chunks += [item for item in self._decoder.feed(data) if isinstance(item, Chunk)]
+            if not data:
+                self.close()
+            if chunks:
+                wait_seconds = 0.0
+        return chunks
+
+    def close(self) -> None:
+        self.is_open = False
+        self._socket.close()

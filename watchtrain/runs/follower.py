@@ -29,7 +29,8 @@ class Follower:
     def refresh(self, seconds: float = math.inf) -> bool:
         """Apply what is new, for about `seconds` at most. Returns whether it caught up. Raises RunError."""
         deadline = time.monotonic() + seconds
-        backlog, self._backlog = self._backlog or self.feed.read(), None
+        backlog = self._backlog or self.feed.read()
+        self._backlog = None
         for item in backlog:
             self.apply(item)
             if time.monotonic() > deadline:

@@ -1,5 +1,6 @@
 """Whether the processes behind a stream still live."""
 
+import contextlib
 import functools
 import os
 import time
@@ -12,6 +13,8 @@ from watchtrain.runs.summary import Summary, open_without_waiting
 
 # A collector writes every second, so this allows for a busy file server many times over.
 SILENCE_SECONDS = 30.0
+# /proc counts hundredths of a second. Without it, the boot time is known to a second only.
+_START_TIME_ERROR_SECONDS = 0.005 if procfs.HAS_PROC else 1.5
 
 
 @functools.cache
@@ -21,19 +24,24 @@ def this_machine() -> str:
 
 def start_time(pid: int) -> float | None:
     """Seconds from boot to a live process's start, which tells it from a later one with the same id."""
-    try:
+    if procfs.HAS_PROC:
+        stat = procfs.Stat.of(pid)
+        return stat.start_seconds if stat and not stat.has_ended else None
+    with contextlib.suppress(psutil.Error, ValueError, OverflowError):
         process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return None
-        return process.create_time() - psutil.boot_time()
-    except (psutil.Error, ValueError, OverflowError):
-        return None
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return process.create_time() - psutil.boot_time()
+    return None
 
 
 def is_alive(pid: int, started: float) -> bool:
     found = start_time(pid)
-    # The boot time is known to a second only.
-    return found is not None and abs(found - started) < 1.5
+    return found is not None and abs(found - started) < _START_TIME_ERROR_SECONDS
+
+
+def has_live_process(summary: Summary) -> bool:
+    """For a summary that was written on this machine."""
+    return any(is_alive(pid, started) for pid, started in summary.processes)
 
 
 class FolderClock:
@@ -68,8 +76,7 @@ def presence(stream: str, summary: Summary | None, modified: float | None, clock
     if summary and summary.state != "running":
         return Presence(stream, "gone", age, summary.state)
     if summary and summary.machine == this_machine():
-        alive = any(is_alive(pid, started) for pid, started in summary.processes)
-        return Presence(stream, "alive" if alive else "gone", age)
+        return Presence(stream, "alive" if has_live_process(summary) else "gone", age)
     if age < SILENCE_SECONDS:
         return Presence(stream, "alive", age)
     return Presence(stream, "gone" if summary and summary.signalled else "silent", age)

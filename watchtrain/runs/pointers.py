@@ -14,6 +14,7 @@ from watchtrain.common import paths
 _BELOW_HOME = ".local/state/watchtrain-pointers"
 # Each task of a job array may have a runs folder of its own, and Slurm allows 1,000 tasks by default.
 _MAX_POINTERS = 1000
+# What a shell exits with for a command that it cannot find.
 NOT_FOUND_STATUS = 127
 
 # Fed to the far end's `sh`, since the login shell may be csh or fish. It is the same for every host and

@@ -13,7 +13,16 @@ from watchtrain.common import paths
 from watchtrain.records.findings import Severity
 from watchtrain.records.lifecycle import State
 
+# A summary has about a kilobyte, so a larger file is something else.
 _MAX_BYTES = 2**20
+
+
+class Headline(NamedTuple):
+    """As much of a finding as a list of runs shows."""
+
+    kind: str
+    severity: Severity
+    message: str
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,7 +44,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     stream: str = ""
     machine: str = ""  # processes with the same value can see each other's ids
     processes: tuple[tuple[int, float], ...] = ()  # ids and start times of the collector and the trainers
-    signalled: bool = False  # the scheduler has begun to end the job
+    signalled: bool = False  # the scheduler or stop_on has begun to end the job
+    if_killed: Headline | None = None  # then, what the verdict is if the collector is killed with the job
     # Filled in by the catalog.
     path: str = ""
     size_bytes: int = 0

@@ -180,7 +180,7 @@ def test_visible_cards_follow_cudas_rules(driver, setting, order, last_model, vi
 
 
 def test_a_driver_that_hangs_is_told_and_read_again_when_it_answers(driver, monkeypatch):
-    monkeypatch.setattr(sensors, "_DRIVER_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(sensors, "_DRIVER_TIMEOUT_SECONDS", 0.05)
     driver.add_card("GPU-a")
     driver.set(hang=1)
     posted = []

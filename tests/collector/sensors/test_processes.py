@@ -97,7 +97,7 @@ def test_a_dead_trainer_has_no_reading(lab):
 
 
 def test_without_proc_psutil_gives_what_it_can(trainer, monkeypatch):
-    monkeypatch.setattr(usage, "_HAS_PROC", False)
+    monkeypatch.setattr(usage, "HAS_PROC", False)
     monkeypatch.setattr(usage, "_LISTS_CHILDREN", False)
     monkeypatch.setattr(usage, "read", lambda path: b"")
     trainer.do("in_child(lambda: None)")
@@ -110,7 +110,7 @@ def test_a_costly_reading_is_put_off_until_it_is_paid_for(monkeypatch):
     clocks = {"monotonic": 100.0, "thread_time": 0.0}
     for name in clocks:
         monkeypatch.setattr(time, name, lambda name=name: clocks[name])
-    budget, taken = Budget(0.001, longest_gap_seconds=60), 0
+    budget, taken = Budget(0.001, max_gap_seconds=60), 0
     for _ in range(1000):
         clocks["monotonic"] += 1
         if budget.allows:

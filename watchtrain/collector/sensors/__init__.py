@@ -15,7 +15,7 @@ from watchtrain.records.lifecycle import Notice
 from watchtrain.records.registry import Record
 
 # Starting NVML takes seconds on a node whose GPUs are asleep.
-_DRIVER_PATIENCE_SECONDS = 10.0
+_DRIVER_TIMEOUT_SECONDS = 10.0
 
 Post = Callable[[Iterable[Record]], None]
 
@@ -70,7 +70,7 @@ class Sensors:
         self._trainers = pids
         self._devices = devices
         self._host_reader.request()
-        if self._gpu_reader.busy_seconds > _DRIVER_PATIENCE_SECONDS:
+        if self._gpu_reader.busy_seconds > _DRIVER_TIMEOUT_SECONDS:
             self._post([GpuTrouble("The NVIDIA driver does not answer")])
         if self._gpus.has_work:
             self._gpu_reader.request()

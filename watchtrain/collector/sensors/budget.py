@@ -4,13 +4,14 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+# Unused time is saved up for no longer, so that a quiet hour cannot pay for a burst.
 _MAX_SAVED_SECONDS = 10.0
 
 
 class Budget:
-    def __init__(self, core_share: float, longest_gap_seconds: float) -> None:
+    def __init__(self, core_share: float, max_gap_seconds: float) -> None:
         self._core_share = core_share
-        self._longest_gap_seconds = longest_gap_seconds
+        self._max_gap_seconds = max_gap_seconds
         self._paid_until = 0.0
 
     @property
@@ -26,5 +27,5 @@ class Budget:
             now = time.monotonic()
             owed = (time.thread_time() - began) / self._core_share
             self._paid_until = min(
-                max(self._paid_until, now - _MAX_SAVED_SECONDS) + owed, now + self._longest_gap_seconds
+                max(self._paid_until, now - _MAX_SAVED_SECONDS) + owed, now + self._max_gap_seconds
             )

@@ -6,7 +6,7 @@ import os
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from watchtrain.collector.sensors.kernel_files import figure, read
+from watchtrain.common.procfs import figure, read
 
 # What the kernel cannot take back without swap. The page cache is left out, and /dev/shm is not.
 _HELD = {

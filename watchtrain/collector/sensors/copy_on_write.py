@@ -10,12 +10,16 @@ import re
 
 import numpy as np
 
-from watchtrain.collector.sensors.kernel_files import read
 from watchtrain.collector.sensors.usage import PAGE_BYTES
+from watchtrain.common.procfs import read
 
+# A share that is estimated from 256 spots is right to about three points in a hundred.
 _SPOTS = 256
+# One read returns several pages for the price of one.
 _PAGES_PER_SPOT = 8
+# With fewer, each page would stand for too much of the worker's memory.
 _MIN_PAGES_SEEN = 64
+# The kernel's format: one 64-bit entry for each page.
 _ENTRY_BYTES = 8
 # The flags in an entry's top byte.
 _PRESENT = 0x80

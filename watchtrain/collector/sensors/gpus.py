@@ -18,8 +18,11 @@ from watchtrain.records.registry import Record
 
 BACKENDS: tuple[Backend, ...] = (nvml,)
 
+# Starting a driver's library can take seconds, so it is not tried at every reading.
 _RETRY_SECONDS = 30.0
+# No rule looks at a GPU that the run does not use, so it is read less often.
 _UNUSED_GPU_SECONDS = 5.0
+# As many as a line of text has room for.
 _MAX_OTHERS_NAMED = 4
 
 
@@ -41,8 +44,9 @@ class Gpus:
         self._watched: list[_Watched] = []
         self._retry_due = 0.0
         self._visibility_variable = ""
-        self._readings = Budget(0.001, longest_gap_seconds=3.0)
-        self._lists = Budget(0.0004, longest_gap_seconds=15.0)
+        # Together with the host's readings, these keep the sensors at a third of a percent of a core.
+        self._readings = Budget(0.001, max_gap_seconds=3.0)
+        self._lists = Budget(0.0004, max_gap_seconds=15.0)
 
     @property
     def has_work(self) -> bool:
@@ -90,8 +94,10 @@ class Gpus:
         for subject in {device.subject for device in devices}:
             fitting = [one for one in self._watched if _bare(subject) == _bare(one.device.uuid)]
             if not fitting:
-                siblings = [one for one in self._watched if _bare(subject) == _bare(one.device.board.uuid)]
-                fitting = [one for one in siblings if one.in_use] or [one for one in siblings if one.visible]
+                instances = [one for one in self._watched if _bare(subject) == _bare(one.device.board.uuid)]
+                fitting = [one for one in instances if one.in_use] or [
+                    one for one in instances if one.visible
+                ]
             if len(fitting) == 1:
                 one = fitting[0]
                 ranks = sum(device.subject == subject for device in devices)
@@ -134,13 +140,13 @@ def _others(one: _Watched, pids: Collection[int]) -> tuple[GpuUser, ...] | None:
     """The largest first. None where the run's own cannot be told from them, as with the host's ids."""
     if one.listed is None:
         return None
-    strangers = {pid: size for pid, size in one.listed.items() if pid not in pids}
-    if len(strangers) == len(one.listed):
+    foreign = {pid: size for pid, size in one.listed.items() if pid not in pids}
+    if len(foreign) == len(one.listed):
         if one.in_use:
-            return () if 0 < len(strangers) <= one.ranks else None
-        if not all(map(psutil.pid_exists, strangers)):
+            return () if 0 < len(foreign) <= one.ranks else None
+        if not all(map(psutil.pid_exists, foreign)):
             return None
-    users = (GpuUser(pid, _name(pid), size) for pid, size in strangers.items())
+    users = (GpuUser(pid, _name(pid), size) for pid, size in foreign.items())
     return tuple(sorted(users, key=lambda user: -(user.memory_bytes or 0)))
 
 

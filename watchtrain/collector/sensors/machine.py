@@ -9,10 +9,12 @@ from collections.abc import Collection
 import psutil
 
 from watchtrain.collector.sensors import cgroups
-from watchtrain.collector.sensors.kernel_files import figure, read
 from watchtrain.common.batch_jobs import granted_memory_bytes
+from watchtrain.common.procfs import figure, read
 
+# Finding the limits reads many files, and they seldom change.
 _LIMITS_SECONDS = 10.0
+# A DataLoader takes up to 5 s to notice a killed worker, and the trainer then has to exit.
 _RECENT_KILL_SECONDS = 30.0
 _SHM = "/dev/shm"
 

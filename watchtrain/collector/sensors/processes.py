@@ -11,7 +11,8 @@ from watchtrain.collector.sensors.budget import Budget
 from watchtrain.collector.sensors.copy_on_write import SharedPages
 from watchtrain.collector.sensors.usage import Usage
 
-_SHORTEST_RATE_SECONDS = 0.4  # CPU time is counted in hundredths of a second
+_MIN_RATE_SECONDS = 0.4  # CPU time is counted in hundredths of a second
+# Each costs a file read, and a job may have hundreds of workers.
 _MAX_THREADS_OF_A_WORKER = 4
 _IDLE_CORES = 0.05  # a trainer that only waits uses less, with its sampler
 
@@ -42,7 +43,7 @@ class _Rate:
 
     def note(self, total: float) -> None:
         now = time.monotonic()
-        if now - self._time < _SHORTEST_RATE_SECONDS:
+        if now - self._time < _MIN_RATE_SECONDS:
             return
         self._fell = total < self._total and not self._fell
         if not self._fell:
@@ -53,6 +54,8 @@ class _Rate:
 
 
 class ProcessTree:
+    """A trainer and the processes below it, all of which count as its workers."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.workers: dict[int, Usage] = {}
@@ -89,14 +92,18 @@ class ProcessTree:
 
     def look_at_threads(self) -> None:
         """A worker's first few threads stand for the rest, as only the ratio of the sums is used."""
-        before, self._scheduling, self._forking_threads = self._scheduling, {}, []
-        ran = queued = 0
+        before = self._scheduling
+        self._scheduling = {}
+        self._forking_threads = []
+        ran = 0
+        queued = 0
         for pid in (self.pid, *self.workers):
             threads = usage.threads_of(pid)[: None if pid == self.pid else _MAX_THREADS_OF_A_WORKER]
             for thread in threads:
                 if (now := usage.scheduling_of(pid, thread)) is not None:
                     earlier = before.get(thread, (0, 0))
-                    ran, queued = ran + max(now[0] - earlier[0], 0), queued + max(now[1] - earlier[1], 0)
+                    ran += max(now[0] - earlier[0], 0)
+                    queued += max(now[1] - earlier[1], 0)
                     self._scheduling[thread] = now
                 if thread != pid and pid == self.pid and usage.children_of(pid, thread):
                     self._forking_threads.append(thread)
@@ -107,8 +114,9 @@ class ProcessTree:
         self.shared_pages[pid] = self.shared_pages.pop(pid)
         self.shared_pages[pid].sample(self.workers[pid].private_bytes)
 
-    def reading(self) -> ProcessRow | None:
-        trainer, workers = self._trainer, self.workers
+    def row(self) -> ProcessRow | None:
+        trainer = self._trainer
+        workers = self.workers
         if trainer is None or trainer.ended:
             return None
         shared = {pid: one.shared_bytes for pid, one in self.shared_pages.items()}
@@ -149,9 +157,9 @@ class Processes:
 
     def __init__(self) -> None:
         self._trees: dict[int, ProcessTree] = {}
-        self._workers = Budget(0.001, longest_gap_seconds=20.0)
-        self._threads = Budget(0.0004, longest_gap_seconds=60.0)
-        self._pages = Budget(0.0004, longest_gap_seconds=20.0)
+        self._workers = Budget(0.001, max_gap_seconds=20.0)
+        self._threads = Budget(0.0004, max_gap_seconds=60.0)
+        self._pages = Budget(0.0004, max_gap_seconds=20.0)
         self._turn = 0
 
     @property
@@ -178,7 +186,7 @@ class Processes:
                 self._turn += 1
                 tree = forking[self._turn % len(forking)]
                 tree.sample_shared_pages(next(iter(tree.shared_pages)))
-        return {rank: reading for rank, pid in pids.items() if (reading := self._trees[pid].reading())}
+        return {rank: row for rank, pid in pids.items() if (row := self._trees[pid].row())}
 
 
 def _known(amount: float) -> float:

@@ -7,12 +7,9 @@ from typing import NamedTuple
 
 import psutil
 
-from watchtrain.collector.sensors.kernel_files import figure, read
+from watchtrain.common.procfs import HAS_PROC, Stat, figure, read
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_FORKED_WITHOUT_EXEC = 0x40
-_HAS_PROC = os.path.exists("/proc/self/stat")
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
@@ -32,9 +29,9 @@ class Usage(NamedTuple):
 
 def usage_of(pid: int) -> Usage | None:
     """None if it is gone."""
-    if not _HAS_PROC:
+    if not HAS_PROC:
         return _usage_by_psutil(pid)
-    stat = read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 18)
+    stat = Stat.of(pid)
     pages = read(f"/proc/{pid}/statm").split()
     if not stat or not pages:
         return None
@@ -42,15 +39,15 @@ def usage_of(pid: int) -> Usage | None:
     received = figure(traffic, b"read_bytes:")
     written = figure(traffic, b"write_bytes:")
     return Usage(
-        (int(stat[11]) + int(stat[12])) / _TICKS_PER_SECOND,
-        (int(stat[13]) + int(stat[14])) / _TICKS_PER_SECOND,
+        stat.cpu_seconds,
+        stat.reaped_cpu_seconds,
         (int(pages[1]) - int(pages[2])) * PAGE_BYTES,
-        int(stat[17]),
+        stat.threads,
         math.nan if received is None else received,
         math.nan if written is None else written,
-        awaits_storage=stat[0] == b"D",
-        forked=bool(int(stat[6]) & _FORKED_WITHOUT_EXEC),
-        ended=stat[0] in b"ZX",
+        awaits_storage=stat.awaits_storage,
+        forked=stat.is_fork,
+        ended=stat.has_ended,
     )
 
 

@@ -19,12 +19,16 @@ from watchtrain.runs.ssh import protocol
 from watchtrain.runs.ssh.login import Login, Mailbox, Refused
 from watchtrain.runs.summary import Summary
 
-_QUIET_SECONDS = 3 * protocol.BEAT_SECONDS
+# One late heartbeat is ordinary on a slow link, and three are worth showing.
+_QUIET_SECONDS = 3 * protocol.HEARTBEAT_SECONDS
+# TCP takes many minutes to give up on a link, so a new login is tried long before.
 _DEAD_SECONDS = 30.0
+# The wait doubles with each failure: a blip heals at once, and a host that is down is not hammered.
 _FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 15.0
+_MAX_RETRY_SECONDS = 15.0
 # For a link that drops before the history is whole: a part of a run would give a wrong verdict.
-_HISTORY_PATIENCE_SECONDS = 30.0
+_HISTORY_TIMEOUT_SECONDS = 30.0
+# How soon a caller that waits notices that the link has died.
 _LOOK_SECONDS = 0.2
 
 
@@ -64,7 +68,7 @@ class _Link:
             except RunError as error:
                 self.failure = error
                 self._retry_at = time.monotonic() + self._retry_seconds
-                self._retry_seconds = min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
+                self._retry_seconds = min(2 * self._retry_seconds, _MAX_RETRY_SECONDS)
                 raise
             self.failure = None
             self._retry_seconds = _FIRST_RETRY_SECONDS
@@ -153,7 +157,7 @@ class RemoteFeed:
             if message := _next_message(self._link, self._mailbox) if self._login.is_up else None:
                 heard = time.monotonic()
                 yield from self._take(message)
-            elif time.monotonic() - heard > _HISTORY_PATIENCE_SECONDS:
+            elif time.monotonic() - heard > _HISTORY_TIMEOUT_SECONDS:
                 raise self._link.failure or RunError(f"the link to {self._link.host} keeps dropping")
             else:
                 self._resume()

@@ -22,7 +22,9 @@ _HOST = re.compile(r"(\w[\w.+-]*@)*\w[\w.+-]*")
 # OpenSSH before 7.6 does not know RemoteCommand. Naming only that would override the user's own
 # IgnoreUnknown, and so reject the options that it lists.
 _OPTIONS = ("-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "IgnoreUnknown=*", "-o", "RemoteCommand=none")
+# For a login that nobody watches. It allows for jump hosts and a slow home directory.
 _UNATTENDED_SECONDS = 60.0
+# Far more than any message of the day.
 _MAX_BANNER_BYTES = 2**20
 
 Mailbox = queue.SimpleQueue[protocol.Message | None]  # None: the link has ended
@@ -44,7 +46,7 @@ class Login:
         self._mailboxes: dict[int, Mailbox] = {}
         self._numbers = itertools.count(1)
         self._sending = threading.Lock()
-        self._complaints: deque[str] = deque(maxlen=3)
+        self._error_lines: deque[str] = deque(maxlen=3)
         self._is_relaying = may_ask and sys.stderr.isatty()
         silent = () if may_ask or os.environ.get("SSH_ASKPASS") else ("-o", "BatchMode=yes")
         try:
@@ -57,7 +59,7 @@ class Login:
             )
         except OSError as error:
             raise RunError(f"cannot run ssh: {error.strerror}") from None
-        self._listener = threading.Thread(target=self._listen_to_complaints, daemon=True)
+        self._listener = threading.Thread(target=self._read_errors, daemon=True)
         self._listener.start()
         limit = threading.Timer(_UNATTENDED_SECONDS, self.close)
         limit.daemon = True
@@ -124,24 +126,24 @@ class Login:
             raise RunError(f"the login shell on {self.host} prints without end")
         status = self._ssh.wait()
         self._listener.join(0.3)  # a ControlPersist master keeps the pipe open
-        said = self._complaints[-1] if self._complaints else f"ssh exited with status {status}"
+        said = self._error_lines[-1] if self._error_lines else f"ssh exited with status {status}"
         if status == NOT_FOUND_STATUS:
             raise RunError(
                 f"watchtrain was not found on {self.host}: start a run there first, or install it on the PATH"
-                + (f" ({said})" if self._complaints else "")
+                + (f" ({said})" if self._error_lines else "")
             )
         refused = re.search(
-            "Permission denied|key verification failed|authentication fail", " ".join(self._complaints)
+            "Permission denied|key verification failed|authentication fail", " ".join(self._error_lines)
         )
         raise (Refused if refused else RunError)(f"cannot reach {self.host}: {said}")
 
-    def _listen_to_complaints(self) -> None:
+    def _read_errors(self) -> None:
         """While it logs in, ssh may say here how to give a second factor."""
         assert self._ssh.stderr
         with self._ssh.stderr as errors:
             while line := errors.readline(2**12):
                 text = printable(line.decode(errors="replace").rstrip().expandtabs())
-                self._complaints.extend(filter(None, [text]))
+                self._error_lines.extend(filter(None, [text]))
                 if self._is_relaying:
                     print(text, file=sys.stderr)
 

@@ -14,9 +14,11 @@ from watchtrain.runs.summary import Summary
 # The far end's first line. What a login shell prints before it is skipped.
 GREETING = b"watchtrain serves protocol "
 VERSION = b"1"
-BEAT_SECONDS = 2.0
+# Often enough to show a dead link within seconds, at a few bytes each.
+HEARTBEAT_SECONDS = 2.0
 
 _LENGTH = struct.Struct("<I")
+# Room for a list of very many runs. A larger length is stray output, and no message.
 _MAX_BYTES = 32 * MAX_CHUNK_BYTES
 
 

@@ -14,6 +14,7 @@ from watchtrain.runs.catalog import find_run, local_runs
 from watchtrain.runs.feed import Feed, NoRunYet, RunError
 from watchtrain.runs.ssh import protocol
 
+# Adds no delay that a person would notice to that of the link.
 _POLL_SECONDS = 0.04
 # A slow link must get a message through before it is taken for dead.
 _PIECE_BYTES = 2**18
@@ -73,7 +74,7 @@ class FeedServer:
 
     def _beat(self, beat: protocol.Beat) -> None:
         while True:
-            time.sleep(protocol.BEAT_SECONDS)
+            time.sleep(protocol.HEARTBEAT_SECONDS)
             self._send(beat)
 
     def _list(self, request: protocol.AskRuns) -> None:

@@ -34,7 +34,7 @@ class Marker:
 
 def trainer_above() -> Address | None:
     """The nearest ancestor that has a run under way."""
-    for ancestor in Process.of(os.getpid()).ancestors():
+    for ancestor in Process(os.getpid()).ancestors():
         folder = f"/proc/{ancestor.pid}/fd"
         with contextlib.suppress(OSError):
             for descriptor in os.listdir(folder):
