@@ -156,18 +156,27 @@ def test_gloo_ranks_on_two_hosts_name_their_straggler_and_then_the_one_that_hang
     ] == [1, 1]
 
 
-@pytest.mark.parametrize("launcher", [0, 1])
-def test_on_finding_is_run_by_the_launchers_host_which_should_be_the_first(lab, nodes, launcher):
+def start_as_deepspeed_does(lab, nodes, launcher):
+    """It reaches even its own host by ssh, and passes on only the PYTHON variables."""
     save = "env | grep ^PYTHON > draft; mv draft settings; read line"
-    nodes[launcher].spawn([*WATCHTRAIN, "run", "--on-finding", "cat >> found", "--", "sh", "-c", save], {})
+    launcher.spawn([*WATCHTRAIN, "run", "--on-finding", "cat >> found", "--", "sh", "-c", save])
     until((lab.folder / "settings").exists)
-    # As DeepSpeed does, which reaches even its own host by ssh.
     passed_on = dict(line.split("=", 1) for line in (lab.folder / "settings").read_text().splitlines())
-    ranks, _ = start_ranks(lab, nodes, **passed_on)
-    (lab.folder / "nan1").touch()
+    return start_ranks(lab, nodes, **passed_on)[0]
+
+
+def test_the_launchers_host_runs_on_finding_for_a_node_that_it_does_not_reach(lab, nodes):
+    ranks = start_as_deepspeed_does(lab, nodes, nodes[0])
+    (lab.folder / "raise1").touch()
     found = lab.folder / "found"
     until(lambda: found.exists() and found.read_text())
     (lab.folder / "done").touch()
-    said = "".join(rank.communicate()[1] for rank in ranks)
-    assert [json.loads(line)["kind"] for line in found.read_text().splitlines()] == ["non-finite"]
-    assert said.count("start watchtrain run on node0") == launcher
+    assert "cannot reach" not in "".join(rank.communicate()[1] for rank in ranks)
+    (finding,) = map(json.loads, found.read_text().splitlines())
+    assert "only here" in finding["message"]
+
+
+def test_a_launcher_that_is_not_on_the_first_host_is_told_so_once(lab, nodes):
+    ranks = start_as_deepspeed_does(lab, nodes, nodes[1])
+    (lab.folder / "done").touch()
+    assert "".join(rank.communicate()[1] for rank in ranks).count("start watchtrain run on node0") == 1
