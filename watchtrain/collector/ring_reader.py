@@ -37,7 +37,7 @@ class RingReader:
         os.close(self._descriptor)
 
     def _header(self) -> ring.Header:
-        return ring.read_header(self._descriptor)
+        return ring.Header(self._descriptor)
 
 
 def _frames_of(data: bytes) -> bytes:

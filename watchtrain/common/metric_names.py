@@ -15,7 +15,7 @@ _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|[^\W\dA-Za-z_]+")
+_WORD = r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+|[^\W\dA-Za-z_]+"
 _MAIN_LOSSES = (
     *("loss", "total loss", "loss total", "loss step", "step loss", "batch loss", "loss batch"),
     *("iter loss", "loss iter", "lm loss", "loss epoch", "epoch loss", "avg loss", "loss avg", "mean loss"),
@@ -35,7 +35,7 @@ class Meaning(NamedTuple):
 
 @functools.lru_cache(maxsize=16_384)
 def meaning(name: str) -> Meaning:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = [word.lower() for word in re.findall(_WORD, name)]
     splits = [_SPLITS[word] for word in words if word in _SPLITS]
     split = next((split for split in splits if split != "train"), splits[0] if splits else None)
     return Meaning(split, tuple(word for word in words if word not in _SPLITS))

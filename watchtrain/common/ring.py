@@ -8,7 +8,6 @@ counts bytes from the start of the first block, and goes on rising when the ring
 import mmap
 import os
 import struct
-from typing import NamedTuple
 
 from watchtrain.common.status_page import shared_file
 
@@ -32,14 +31,14 @@ TAG = 0x7FF5C1F9
 WIDTH_BITS = 13
 
 
-class Header(NamedTuple):
-    newest_block: int
-    released: int  # the position up to which a collector has stored the entries
-    dropped_steps: int
+class Header:
+    """A reader's copy. It is no NamedTuple, since making such a class slows the trainer's start."""
 
-
-def read_header(descriptor: int) -> Header:
-    return Header._make(_HEADER.unpack(os.pread(descriptor, _HEADER.size, 0)))
+    def __init__(self, descriptor: int) -> None:
+        numbers: tuple[int, ...] = _HEADER.unpack(os.pread(descriptor, _HEADER.size, 0))
+        self.newest_block = numbers[_NEWEST_BLOCK]
+        self.released = numbers[_RELEASED]  # the position up to which a collector has stored the entries
+        self.dropped_steps = numbers[_DROPPED_STEPS]
 
 
 def row_mark(channel: int, width: int) -> bytes:

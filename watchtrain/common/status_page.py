@@ -6,7 +6,6 @@ The collector reads it from outside, so the step and phase are exact even while 
 import mmap
 import os
 import struct
-from typing import NamedTuple
 
 # The indices of the page's numbers.
 STEP = 0
@@ -20,14 +19,19 @@ _NAME = struct.Struct("80s")
 _SIZE = _NUMBERS.size + _NAME.size
 
 
-class Status(NamedTuple):
-    step: float
-    progress_time: float  # of the last step, batch or change of phase
-    phase_time: float
-    fetching: float
-    batches: float
-    clock_offset: float  # the trainer's times minus this are on the monotonic clock
-    phase: str
+class Status:
+    """A reader's copy. It is no NamedTuple, since making such a class slows the trainer's start."""
+
+    def __init__(self, descriptor: int) -> None:
+        page = os.pread(descriptor, _SIZE, 0)
+        numbers: tuple[float, ...] = _NUMBERS.unpack_from(page)
+        self.step = numbers[STEP]
+        self.progress_time = numbers[PROGRESS_TIME]  # of the last step, batch or change of phase
+        self.phase_time = numbers[PHASE_TIME]
+        self.fetching = numbers[FETCHING]
+        self.batches = numbers[BATCHES]
+        self.clock_offset = numbers[CLOCK_OFFSET]  # the trainer's times minus this are on the monotonic clock
+        self.phase = page[_NUMBERS.size :].rstrip(b"\0").decode(errors="ignore")
 
 
 class StatusPage:
@@ -48,12 +52,6 @@ class StatusPage:
 
     def close(self) -> None:
         os.close(self.descriptor)
-
-
-def read(descriptor: int) -> Status:
-    page = os.pread(descriptor, _SIZE, 0)
-    phase = page[_NUMBERS.size :].rstrip(b"\0").decode(errors="ignore")
-    return Status._make((*_NUMBERS.unpack_from(page), phase))
 
 
 def read_exit_status(descriptor: int) -> int | None:
