@@ -37,6 +37,10 @@ class Stat:
         return self._fields[0] in (b"Z", b"X")
 
     @property
+    def is_stopped(self) -> bool:
+        return self._fields[0] in (b"T", b"t")
+
+    @property
     def awaits_storage(self) -> bool:
         return self._fields[0] == b"D"
 

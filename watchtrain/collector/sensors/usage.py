@@ -53,6 +53,9 @@ def usage_of(pid: int) -> Usage | None:
 
 def is_suspended(pid: int) -> bool:
     """By a signal, or by a debugger such as gdb."""
+    if HAS_PROC:
+        stat = Stat.of(pid)
+        return stat is not None and stat.is_stopped
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
     return False
