@@ -52,6 +52,8 @@ SCRIPT = """
         )
         loaders = [DataLoader(torch.randn(count, 4), batch_size=4) for count in (20, 8)]
         trainer.fit(model, *loaders, ckpt_path=resume)
+        listed = [one for one in trainer.callbacks if type(one).__name__ == "WatchtrainCallback"]
+        assert len(listed) == (sys.argv[2] == "own")  # scripts index this list
         return trainer.checkpoint_callback.best_model_path
 
     manual = Manual()

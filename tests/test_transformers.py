@@ -32,9 +32,12 @@ SCRIPT = """
             "out", max_steps=steps, per_device_train_batch_size=2, gradient_accumulation_steps=2,
             eval_strategy="steps", eval_steps=2, save_steps=2, report_to="none", use_cpu=True,
         )
-        Recording(
+        trainer = Recording(
             GPT2LMHeadModel(config), arguments, train_dataset=rows, eval_dataset=rows, callbacks=callbacks
-        ).train(resume_from_checkpoint=resume)
+        )
+        listed = trainer.callback_handler.callbacks[:]
+        trainer.train(resume_from_checkpoint=resume)
+        assert trainer.callback_handler.callbacks == listed
 
     train(*json.loads(sys.argv[2]))
     print(json.dumps(losses))

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import weakref
 from typing import Any
 
 from watchtrain.records import tables
@@ -117,7 +118,15 @@ class WatchtrainCallback(*_callback_classes()):  # type: ignore[misc]
         run.log(named)
 
 
-def add_to(trainer: Any) -> None:
-    """For `watchtrain run`."""
-    if not any(isinstance(callback, WatchtrainCallback) for callback in trainer.callbacks):
-        trainer.callbacks.insert(0, WatchtrainCallback())
+_unlisted: weakref.WeakKeyDictionary[Any, WatchtrainCallback] = weakref.WeakKeyDictionary()
+
+
+def dispatch(trainer: Any, hook: str, *args: Any, monitoring_callbacks: Any = None, **kwargs: Any) -> None:
+    """Under the hooks, Lightning's calls of its callbacks come here first. Some come twice, in two rounds."""
+    if hook == "setup" and kwargs.get("stage") == "fit":
+        if any(isinstance(callback, WatchtrainCallback) for callback in trainer.callbacks):
+            _unlisted.pop(trainer, None)
+        else:
+            _unlisted.setdefault(trainer, WatchtrainCallback())
+    if hook in vars(WatchtrainCallback) and not monitoring_callbacks and trainer in _unlisted:
+        getattr(_unlisted[trainer], hook)(trainer, trainer.lightning_module, *args, **kwargs)

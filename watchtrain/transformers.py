@@ -50,10 +50,12 @@ class WatchtrainCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             run.end_fit()
 
 
-def add_to(trainer: Any) -> None:
-    """For `watchtrain run`."""
-    if not any(isinstance(callback, WatchtrainCallback) for callback in trainer.callback_handler.callbacks):
-        trainer.add_callback(WatchtrainCallback())
+def dispatch(handler: Any, event: str, *args: Any, **kwargs: Any) -> None:
+    """Under the hooks, the Trainer's calls of its callbacks come here first."""
+    if event in vars(WatchtrainCallback) and not any(
+        isinstance(one, WatchtrainCallback) for one in handler.callbacks
+    ):
+        getattr(WatchtrainCallback(), event)(*args, **kwargs)
 
 
 def _patch_trainer(run: FrameworkRun, patches: Patches) -> None:

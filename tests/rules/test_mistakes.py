@@ -6,7 +6,7 @@ from watchtrain.rules.mistakes import RULES
 
 HEALTHY = OptimizerUse(0, "AdamW", 30, has_updated=True)
 STARVED = HEALTHY._replace(starved_updates=20, unchanged_backwards=10, gets_gradients=False)
-ORPHANS = HEALTHY._replace(orphans=("fc.weight",))
+LEFT_OUT = HEALTHY._replace(left_out=("fc.weight",))
 
 
 def findings(*facts, steps=400):
@@ -27,7 +27,7 @@ def findings(*facts, steps=400):
         (STARVED, "other parameters than the model's"),
         (STARVED._replace(gets_gradients=True), "are cleared before"),
         (STARVED._replace(reaches_weights=False), "cut off from the model"),
-        (ORPHANS._replace(holds_replaced_layer=True), "never updated"),
+        (LEFT_OUT._replace(holds_replaced_layer=True), "never updated"),
     ],
 )
 def test_each_cause_of_an_idle_optimizer_fires_and_clears(use, words):
@@ -39,13 +39,17 @@ def test_each_cause_of_an_idle_optimizer_fires_and_clears(use, words):
 def test_updates_by_hand_a_frozen_part_and_a_short_wait_are_no_mistakes():
     assert not findings(STARVED._replace(unchanged_backwards=0), OptimizerUse(0, "SGD"))
     assert not findings(
-        ORPHANS, ORPHANS._replace(has_twin=True), HEALTHY._replace(discarded_batches=(9, 1, 9))
+        LEFT_OUT, LEFT_OUT._replace(has_twin=True), HEALTHY._replace(discarded_batches=(9, 1, 9))
     )
     assert not findings(OptimizerUse(0, "SGD", unchanged_backwards=90), steps=100)
 
 
+def test_one_long_pass_without_updates_is_never_critical():
+    assert {one.severity for one in findings(OptimizerUse(0, "SGD", unchanged_backwards=900))} == {"warning"}
+
+
 def test_two_objectives_whose_optimizers_hold_one_network():
-    (finding,) = findings(Objectives(0, 2), ORPHANS._replace(has_twin=True))
+    (finding,) = findings(Objectives(0, 2), LEFT_OUT._replace(has_twin=True))
     assert finding.evidence == ("Never updated: fc.weight.",)
 
 

@@ -31,3 +31,31 @@ def test_a_broken_probe_is_dropped_alone_and_named_in_the_verdict(lab):
 def test_debugging_shows_the_traceback(lab):
     errors = lab.train(BREAKING, env={"WATCHTRAIN_DEBUG": "1"}).stderr
     assert "Traceback" in errors and "KeyError: 'broken'" in errors
+
+
+def test_what_a_signal_handler_raises_reaches_the_script_even_from_inside_a_hook(lab):
+    done = lab.train("""
+        import signal, torch, watchtrain
+        from watchtrain.trainer.probes.step_parts import StepPartsProbe
+
+        def preempt(*_):
+            raise TimeoutError
+
+        def interrupt_once(*_, pending=[1]):
+            if pending and pending.pop():
+                signal.raise_signal(signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, preempt)
+        StepPartsProbe.on_training_backward = interrupt_once
+        watchtrain.start(auto=True)
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(5):
+            try:
+                model(torch.ones(3, 2)).sum().backward()
+                optimizer.step()
+            except TimeoutError:
+                print("preempted")
+    """)
+    assert (done.stdout, "a fault of ours" in done.stderr) == ("preempted\n", False)
+    assert len(lab.load().curve("loss").values) == 4

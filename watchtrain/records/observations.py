@@ -119,8 +119,8 @@ class OptimizerUse(NamedTuple):
     reaches_weights: bool = True  # the loss's graph does
     gets_gradients: bool = True  # its parameters have some just after a backward pass
     # Weights that get gradients and are in no optimizer, and what may explain them.
-    orphans: tuple[str, ...] = ()
-    holds_replaced_layer: bool = False  # it holds an unused weight of the same shape as an orphan
+    left_out: tuple[str, ...] = ()
+    holds_replaced_layer: bool = False  # it holds an unused weight of the same shape as one of them
     has_twin: bool = False  # every optimizer holds the same weights
     built_at: Frame | None = None
     backward_at: Frame | None = None

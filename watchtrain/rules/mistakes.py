@@ -61,23 +61,26 @@ _IDLE = {
 
 def idle_optimizer(context: Context) -> Iterator[Finding]:
     uses = [(rank, use) for rank in context.ranks if (use := rank.fact(OptimizerUse))]
-    idle = [(use, why) for rank, use in uses if (why := _why_idle(rank, use, final=context.final))]
+    idle = [(rank, use, why) for rank, use in uses if (why := _why_idle(rank, use, final=context.final))]
     if not idle:
         return
-    use, (cause, where) = idle[0]
+    rank, use, (cause, where) = idle[0]
+    # A long pass that only scores the weights is over before it can turn critical and stop the job.
+    may_be_scoring = cause == "never steps" and not _has_had_its_chance(rank, final=context.final)
+    is_partial = cause in ("rarely steps", "some other parameters")
     message, advice = _IDLE[cause]
-    names = ", ".join(filter(None, use.orphans)) if cause == "some other parameters" else ""
+    names = ", ".join(filter(None, use.left_out)) if cause == "some other parameters" else ""
     firing = context.firing.get(("not-learning", "optimizer"))
     onset = max(use.step - use.starved_updates, 1) if use.has_updated else 1
     yield Finding(
         "not-learning",
-        "warning" if cause in ("rarely steps", "some other parameters") else "critical",
+        "warning" if may_be_scoring or is_partial else "critical",
         message.format(use.optimizer),
         advice,
         where,
         (
             *([f"Never updated: {names}."] if names else []),
-            *rank_evidence(context, [one.rank for one, _ in idle]),
+            *rank_evidence(context, [one.number for one, _, _ in idle]),
         ),
         "optimizer",
         use.rank,
@@ -89,7 +92,7 @@ def _why_idle(rank: Rank, use: OptimizerUse, *, final: bool) -> tuple[str, Frame
     """The cause and its line. A script may update weights by hand, so their checksums must agree."""
     is_unchanged = use.unchanged_backwards >= _MIN_UNCHANGED_BACKWARDS
     if not use.has_updated:
-        has_had_its_chance = final or (rank.table(tables.EPOCHS)["batches"] > 1).sum() >= 2
+        has_had_its_chance = _has_had_its_chance(rank, final=final)
         has_waited = rank.step >= (_MIN_IDLE_STEPS if has_had_its_chance else _MIN_STEPS_WITHOUT_UPDATE)
         return ("never steps", use.backward_at) if is_unchanged and has_waited else None
     if use.starved_updates >= _MIN_IDLE_STEPS and is_unchanged:
@@ -103,9 +106,13 @@ def _why_idle(rank: Rank, use: OptimizerUse, *, final: bool) -> tuple[str, Frame
         return "rarely steps", use.update_at
     # Weights that are in no optimizer may be meant to stay as they are, but not in these two cases.
     has_objectives = rank.fact(Objectives) is not None
-    if use.orphans and (use.holds_replaced_layer or (use.has_twin and has_objectives)):
+    if use.left_out and (use.holds_replaced_layer or (use.has_twin and has_objectives)):
         return "some other parameters", use.built_at
     return None
+
+
+def _has_had_its_chance(rank: Rank, *, final: bool) -> bool:
+    return final or bool((rank.table(tables.EPOCHS)["batches"] > 1).sum() >= 2)
 
 
 def validation_in_train_mode(context: Context) -> Iterator[Finding]:

@@ -43,8 +43,13 @@ class Evaluation:
         self._nodes_before = graphs.nodes_built()
 
     @property
+    def nodes(self) -> range:
+        """The numbers of the autograd nodes that it has made so far."""
+        return range(self._nodes_before, graphs.nodes_built())
+
+    @property
     def has_unused_graphs(self) -> bool:
-        return self.had_grad and not self.took_gradients and graphs.nodes_built() > self._nodes_before + 1
+        return self.had_grad and not self.took_gradients and len(self.nodes) > 1
 
 
 class Listener:
@@ -63,7 +68,7 @@ class Listener:
     def on_close(self) -> None:
         """The run ends."""
 
-    # What torch does.
+    # What torch does. The loop listens to these; a probe seldom needs to.
 
     def on_loader_opening(self, loader: Any) -> None:
         """`iter` is called on a DataLoader."""
@@ -78,7 +83,7 @@ class Listener:
         """That call has given a batch, or raised an error of this type."""
 
     def on_forward(self, call: ModelCall) -> bool:
-        """Returns whether the next call matters too, before the next fetch, backward pass or update."""
+        """The first call after a fetch, a backward pass or an update. Return True to hear the next."""
         return False
 
     def on_forwards_hidden(self) -> None:
@@ -132,20 +137,27 @@ class Listener:
         """A pass over a loader is used up, or was left."""
 
     def on_training_forward(self, call: ModelCall, batch: Batch | None) -> bool:
-        """A model runs with autograd on, outside evaluation. Returns as `on_forward` does."""
+        """A model runs with autograd on, outside evaluation. It may be a frozen one: ask `Models.is_trained`.
+
+        As with `on_forward`, return True to hear of the next call in this step too.
+        """
         return False
 
     def on_training_backward(self, loss: Any) -> None:
         """A backward pass that belongs to training is about to begin."""
 
     def on_training_update(self, optimizer: Any, discarded_batches: int) -> None:
-        """If it comes after a pass, `discarded_batches` had their gradients cleared without an update."""
+        """An update ends a step.
+
+        If it comes after a whole pass over a loader, `discarded_batches` counts the batches whose gradients
+        were cleared before it and so changed nothing. Otherwise that is zero.
+        """
 
     def on_evaluation_batch(self, evaluation: Evaluation, batch: Batch) -> None:
         """A loader has given a batch to it."""
 
     def on_evaluation_call(self, evaluation: Evaluation, call: ModelCall) -> bool:
-        """The trained model runs in it. Returns as `on_forward` does."""
+        """The trained model runs in it. Return True to hear of the next call on this batch too."""
         return False
 
     def on_evaluation_ended(self, evaluation: Evaluation) -> None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from watchtrain.common.run_environment import is_set
+from watchtrain.common.user_code import is_watchtrain
 
 _MAX_WARNINGS = 50
 _said: set[str] = set()
@@ -23,8 +24,24 @@ def warn_once(topic: str, message: str) -> bool:
     return True
 
 
+def raise_if_from_signal_handler(error: Exception) -> None:
+    """A handler runs wherever the main thread happens to be, and what it raises is meant for the script.
+
+    It is known by its arguments: it is the only function that is given its caller's frame.
+    """
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        called = entry.tb_next.tb_frame
+        if not is_watchtrain(called.f_code.co_filename):
+            for value in called.f_locals.values():
+                if any(one is entry.tb_frame for one in (value if type(value) is tuple else (value,))):
+                    raise error
+        entry = entry.tb_next
+
+
 def warn_of_fault(error: Exception, subject: str = "some readings") -> None:
     """For the broad handlers at the boundary with training. `subject` is what the fault has cost."""
+    raise_if_from_signal_handler(error)
     with contextlib.suppress(Exception):
         kind = type(error).__name__
         for listener in listeners:

@@ -9,7 +9,7 @@ from typing import Any
 
 from watchtrain.records import tables
 from watchtrain.trainer.devices import Devices
-from watchtrain.trainer.faults import warn_once
+from watchtrain.trainer.faults import raise_if_from_signal_handler, warn_once
 from watchtrain.trainer.inspection import tensors
 from watchtrain.trainer.transport.outbox import Outbox, RowFormat
 
@@ -175,6 +175,7 @@ def _check_count(count: Any) -> None:
 
 
 def _refuse(name: str, error: Exception) -> None:
+    raise_if_from_signal_handler(error)
     reason = str(error).partition("\n")[0]
     warn_once(f"metric {name}", f"a value of the metric {name!r} is left out: {reason}")
 

@@ -185,7 +185,7 @@ class Recorder:
                 self._average.close()
                 self._average = self._average if phase.by_hand or self.evaluating else None
 
-    def hand_over(self, guessed: Phase, declared: Phase) -> None:
+    def carry_over(self, guessed: Phase, declared: Phase) -> None:
         """The script is about to enter the phase that the hooks had guessed. Its time so far carries over."""
         self.leave(guessed, for_good=False)
         declared.seconds = guessed.seconds
@@ -247,6 +247,10 @@ class Recorder:
         if now > self._tick_due:
             self._tick(now)
         return now - began
+
+    def abandon_fetch(self) -> None:
+        self.fetching = False
+        self._slots[FETCHING] = 0.0
 
     # What the collector judges stalls by
 

@@ -1,5 +1,6 @@
 """Training loops in many styles. Each runs as a run of its own, and returns what it knows to be true."""
 
+import contextlib
 import copy
 import io
 import json
@@ -383,6 +384,57 @@ def samples_dropout_in_several_passes(watch):
         for _ in range(3):
             validate(model, held_out)
     return {}
+
+
+def batches_without_loader(count):
+    return [(torch.randn(8, 6), torch.randn(8, 1)) for _ in range(count)]
+
+
+@loop
+def closure_raises(watch):
+    model, optimizer = setting()
+    with contextlib.suppress(ZeroDivisionError):
+        optimizer.step(lambda: (model(torch.randn(8, 6)).sum().backward(), 1 / 0))
+    return {"loss": train(model, optimizer, data(40))}
+
+
+def adversarial(attack):
+    (model, optimizer), losses = setting(), []
+    for x, y in batches_without_loader(6):
+        delta = torch.zeros_like(x, requires_grad=True)
+        for _ in range(10):
+            attack(F.mse_loss(model(x + delta), y), delta)
+            optimizer.zero_grad()
+        losses += train(model, optimizer, [(x + delta.grad.sign(), y)])
+    return {"loss": losses}
+
+
+@loop
+def attack_clears_its_gradients(watch):
+    return adversarial(lambda loss, delta: loss.backward())
+
+
+@loop
+def attack_asks_for_its_input_alone(watch):
+    return adversarial(lambda loss, delta: loss.backward(inputs=[delta]))
+
+
+@loop
+def changes_optimizer(watch):
+    model, optimizer = setting(torch.optim.Adam)
+    train(model, optimizer, batches_without_loader(5))
+    train(model, torch.optim.SGD(model.parameters(), 0.01), batches_without_loader(5))
+    return {}
+
+
+@loop
+def validates_from_a_kept_iterator(watch):
+    (model, optimizer), held_out, losses = setting(), iter(data(800)), []
+    for _ in range(3):
+        losses += train(model.train(), optimizer, batches_without_loader(4))
+        with torch.no_grad():
+            validate(model.eval(), [next(held_out) for _ in range(3)])
+    return {"loss": losses}
 
 
 @loop

@@ -113,6 +113,12 @@ def test_validation_is_found_without_a_loader(ranks):
     assert len(ranks["no_loader"].table(tables.PHASES, tables.STARTUP)) == 1
 
 
+def test_validation_ends_though_its_iterator_lives_on(ranks):
+    rank = ranks["validates_from_a_kept_iterator"]
+    assert rank.table(tables.PHASES, tables.VALIDATION)["step"].tolist() == [4, 8, 12]
+    assert rank.counter_total("samples") == 96
+
+
 def test_training_is_not_taken_for_validation(ranks):
     for name in ("new_loader_in_eval_mode", "summed_before_backward", "accumulation"):
         assert not len(ranks[name].table(tables.PHASES, tables.VALIDATION)), name

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from watchtrain.common.user_code import users_line
 from watchtrain.records import tables
@@ -34,9 +34,13 @@ class OpenEvaluation(Evaluation):
         self._model: Callable[[], Any] = lambda: None
 
     @property
-    def is_back_in_train_mode(self) -> bool:
+    def cannot_be_training(self) -> bool:
+        """Whatever backward pass comes next, it is not for these batches."""
+        if self.passes:  # one batch may be labelled under no_grad and then trained on
+            return self.ran_model and not self.had_grad and any(each.unused > 1 for each in self.passes)
         model = self._model()
-        return self.in_eval_mode and model is not None and modules.is_training(model)
+        is_back_in_train_mode = self.in_eval_mode and model is not None and modules.is_training(model)
+        return not self.had_grad or is_back_in_train_mode
 
     def add_pass(self, current: LoaderPass, training_datasets: set[int]) -> None:
         current.evaluate_in(self.guessed_phase)
@@ -66,9 +70,10 @@ class OpenEvaluation(Evaluation):
         self.took_gradients = True
         self.had_backward |= by_backward
 
-    def hand_over(self, declared: Phase) -> None:
+    def become(self, declared: Phase) -> None:
+        """The script or a framework enters the phase that was guessed."""
         if self.guessed_phase:
-            self._recorder.hand_over(self.guessed_phase, declared)
+            self._recorder.carry_over(self.guessed_phase, declared)
             self.guessed_phase = None
             for current in self.passes:
                 current.evaluate_in(None)
@@ -98,6 +103,11 @@ class _Line:
         self.checksums: list[float] = []
 
 
+class Inference(NamedTuple):
+    is_evaluation: bool
+    is_held_out: bool  # its data are known not to be the training data
+
+
 class Inferences:
     """Calls of the trained model between two steps, on data that no loader has given.
 
@@ -115,16 +125,15 @@ class Inferences:
     def note_training_input(self, found: list[Any]) -> None:
         self._training_input = _identity(found[0])
 
-    def classify(self, call: ModelCall) -> tuple[bool, bool]:
-        """Whether the call begins an evaluation, and whether its data are known to be held out."""
+    def classify(self, call: ModelCall) -> Inference:
         step = self._recorder.number
         is_rare = step - self._step >= _MIN_STEPS_BETWEEN_VALIDATIONS
         self._calls = self._calls + 1 if step == self._step else 1
         self._step = step
         found = tensors.tensors_in(call.inputs) if self._calls <= _MAX_CALLS_EXAMINED else []
         if found and _is_batch(found[0]) and self._is_same_each_time(found[0]):
-            return True, _identity(found[0]) != self._training_input
-        return is_rare and not call.train_mode and not call.grad_enabled, False
+            return Inference(is_evaluation=True, is_held_out=_identity(found[0]) != self._training_input)
+        return Inference(is_rare and not call.train_mode and not call.grad_enabled, is_held_out=False)
 
     def _is_same_each_time(self, tensor: Any) -> bool:
         where = users_line()

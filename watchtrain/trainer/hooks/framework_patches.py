@@ -1,4 +1,7 @@
-"""Gives Lightning's and Hugging Face's trainers our callback when they begin to train."""
+"""Lets our callbacks hear Lightning and Hugging Face's Trainer, without joining their lists of callbacks.
+
+Scripts index those lists. So the patch is on the function through which each framework calls all of them.
+"""
 
 import functools
 import importlib
@@ -6,21 +9,23 @@ from typing import Any
 
 from watchtrain.trainer.hooks.patching import Patches
 
-# The framework's module, its Trainer's method, and our module with the callback.
-_FRAMEWORKS = (
-    ("lightning.pytorch.trainer.trainer", "fit", "watchtrain.lightning"),
-    ("pytorch_lightning.trainer.trainer", "fit", "watchtrain.lightning"),
-    ("transformers.trainer", "train", "watchtrain.transformers"),
+# The framework's module, the class in it if there is one, that function, and our module with the callback.
+_DISPATCHERS = (
+    ("lightning.pytorch.trainer.call", None, "_call_callback_hooks", "watchtrain.lightning"),
+    ("pytorch_lightning.trainer.call", None, "_call_callback_hooks", "watchtrain.lightning"),
+    ("transformers.trainer_callback", "CallbackHandler", "call_event", "watchtrain.transformers"),
 )
 
 
 def add_framework_callbacks(patches: Patches) -> None:
-    for module, method, ours in _FRAMEWORKS:
-        patches.on_import(module, "the Trainer's steps", functools.partial(_patch, patches, method, ours))
+    for module, owner, function, ours in _DISPATCHERS:
+        patches.on_import(
+            module, "the Trainer's steps", functools.partial(_patch, patches, owner, function, ours)
+        )
 
 
-def _patch(patches: Patches, method: str, ours: str, module: Any) -> None:
-    def add_callback(trainer: Any, /, *_: Any, **__: Any) -> None:
-        importlib.import_module(ours).add_to(trainer)
+def _patch(patches: Patches, owner: str | None, function: str, ours: str, module: Any) -> None:
+    def dispatch(*args: Any, **kwargs: Any) -> None:
+        importlib.import_module(ours).dispatch(*args, **kwargs)
 
-    patches.around(module.Trainer, method, add_callback)
+    patches.around(getattr(module, owner) if owner else module, function, dispatch)

@@ -21,9 +21,10 @@ class FrameworkRun:
     def __init__(self, running: session.Session) -> None:
         self.session = running
         self.has_fitted = False
-        self._hooks = running.observers.install_hooks()
+        hooks = running.observers.install_hooks()
+        self._loop = hooks.loop
+        self._patches = hooks.patches
         self._planned_steps: int | None = None
-        self._ends_steps = False
         self._losses: list[Any] = []
         self._patched: set[object] = set()
 
@@ -32,8 +33,8 @@ class FrameworkRun:
         running = self.session
         self.has_fitted = True
         self._losses = []
-        self._let_callback_end_steps(ends_steps)
-        if not self._hooks.loop.steps.script_counts:
+        self._loop.let_framework_end_steps(ends_steps)
+        if not self._loop.steps.script_counts:
             running.recorder.resume_after(done_steps)
         if running.total_steps is None or running.total_steps == self._planned_steps:
             is_known = isinstance(total_steps, int) and total_steps > 0
@@ -42,10 +43,14 @@ class FrameworkRun:
         running.plan(name)
 
     def end_fit(self) -> None:
-        self._let_callback_end_steps(False)
+        self._loop.let_framework_end_steps(False)
 
     def add_loss(self, loss: Any, weight: float = 1.0) -> None:
-        value = tensors.weighted_copy(loss, weight) if self._ends_steps and tensors.is_tensor(loss) else None
+        value = (
+            tensors.weighted_copy(loss, weight)
+            if self._loop.framework_ends_steps and tensors.is_tensor(loss)
+            else None
+        )
         if value is not None:
             self._losses.append(value)
 
@@ -53,31 +58,27 @@ class FrameworkRun:
         """Its loss is the mean or the sum of those added. With none, the hooks' own stands."""
         losses = self._losses
         self._losses = []
-        if self._ends_steps:
+        if self._loop.framework_ends_steps:
             total = functools.reduce(tensors.add, losses) if losses else None
-            self._hooks.loop.end_step(tensors.divide(total, float(len(losses))) if average else total)
+            self._loop.end_step(tensors.divide(total, float(len(losses))) if average else total)
 
     def note_model(self, module: Any) -> None:
         self.session.observers.models.note_framework_model(module)
 
     def enter(self, phase: str) -> Phase | None:
-        return self._hooks.loop.enter(phase)
+        return self._loop.enter(phase)
 
     def leave(self, phase: Phase) -> None:
         self.session.recorder.leave(phase)
 
     def log(self, values: Any) -> None:
-        log_scalars(self._hooks.loop.steps, values)
+        log_scalars(self._loop.steps, values)
 
     def patch_once(self, patch: Callable[["FrameworkRun", Patches], None]) -> None:
         """The patches are undone when the run ends."""
         if patch not in self._patched:
             self._patched.add(patch)
-            patch(self, self._hooks.patches)
-
-    def _let_callback_end_steps(self, it_does: bool) -> None:
-        self._ends_steps = it_does
-        self._hooks.loop.let_framework_end_steps(it_does)
+            patch(self, self._patches)
 
 
 _latest: FrameworkRun | None = None

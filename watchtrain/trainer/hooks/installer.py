@@ -4,7 +4,6 @@ from watchtrain.records.observations import Hooked
 from watchtrain.trainer.events import Events
 from watchtrain.trainer.hooks.framework_patches import add_framework_callbacks
 from watchtrain.trainer.hooks.loop import Loop
-from watchtrain.trainer.hooks.patching import Patches
 from watchtrain.trainer.hooks.scalars import hook_loggers
 from watchtrain.trainer.hooks.torch_patches import TorchPatches
 from watchtrain.trainer.models import Models
@@ -20,7 +19,6 @@ from watchtrain.trainer.probes.validation import ValidationGraphProbe, Validatio
 class Hooks:
     def __init__(self, history: PassHistory, events: Events, models: Models) -> None:
         recorder = history.recorder
-        self.patches = Patches()
         self.loop = Loop(history, events, models)
         events.subscribe(self.loop, essential=True)
         for probe in (
@@ -33,7 +31,8 @@ class Hooks:
             ShapeProbe(recorder),
         ):
             events.subscribe(probe)
-        self.torch = TorchPatches(self.patches, events, recorder)
+        self.torch = TorchPatches(events, recorder)
+        self.patches = self.torch.patches
         self.torch.install()
         hook_loggers(self.patches, self.loop.steps)
         add_framework_callbacks(self.patches)

@@ -22,7 +22,12 @@ An evaluation is a guess until the script or a framework declares its phase. A d
 taken back, and neither is one in eval mode on other data: attacks take gradients there.
 
 A step is one update. Optimizers that follow the first on the same batch join its step. In a loop that never
-updates, each batch with a backward pass is a step.
+updates, each batch with a backward pass is a step. Three flags say where the batches stand:
+
+    flag            is set by                           is cleared by
+    is_loader_fed   a training batch from a loader      the end of its pass, or an evaluation
+    is_new_batch    that, or having no loader           the batch's first backward pass
+    may_join        an update                           the next batch from a loader
 """
 
 import enum
@@ -48,6 +53,8 @@ _MAX_DISCARDED_BATCHES = 8
 _MAX_DISCARDED_WITHOUT_LOADER = 128  # an attack on one batch takes up to a hundred backward passes
 _MAX_ACCUMULATED = 512
 _MAX_OBJECTIVES = 8
+# A script that changes its optimizer looks like a GAN for one step.
+_MIN_JOINED_STEPS = 3
 _MAX_FRESH_PASSES = 16
 # Whether gradients were cleared shows in an optimizer's last few parameters.
 _SAMPLED_PARAMETERS = 16
@@ -100,7 +107,9 @@ class Loop(Listener):
         self._has_updated = False
         self._trains_in_eval_mode = False
         self._sees_forwards = True
-        self._framework_ends_steps = False
+        self.framework_ends_steps = False
+        self._awaits_framework = False  # to end the step of the latest update
+        self._joined_steps = 0
         self._objectives = 0
         self._undecided_losses: list[Any] | None = []  # one a batch, until it is known what a step is
 
@@ -109,9 +118,9 @@ class Loop(Listener):
     def declare(self, phase: Phase) -> None:
         """The script or a framework is about to enter a phase."""
         if phase.name in EVALUATION_PREFIXES:
-            self._pause()
+            self._stop_stepping()
             if self._evaluation and self._state is EVALUATING:
-                self._evaluation.hand_over(phase)
+                self._evaluation.become(phase)
 
     def enter(self, name: str) -> Phase | None:
         """Enter a phase that a library's function stands for, unless it is under way already."""
@@ -135,10 +144,12 @@ class Loop(Listener):
         return self.steps.script_steps(loss, metrics)
 
     def let_framework_end_steps(self, it_does: bool) -> None:
-        self._framework_ends_steps = it_does
+        self.framework_ends_steps = it_does
+        self._awaits_framework = False
 
     def end_step(self, loss: Any = None) -> None:
         found = self.steps.take_loss()
+        self._awaits_framework = False
         if self._evaluation is None:
             self._state = IDLE
         self.steps.end(found if loss is None else loss, self._rate)
@@ -146,11 +157,11 @@ class Loop(Listener):
     def close(self, *, was_cut_short: bool) -> None:
         self._passes.clear()
         if self._recorder.active:
-            self._resume_training()
+            self._confirm_evaluation()
             # They were no accumulation if the script ends without ever applying them.
             if self._undecided_losses and (self._discarded_batches or not was_cut_short):
                 self._count_each_batch()
-            self._pause()
+            self._stop_stepping()
 
     # Fetches
 
@@ -176,7 +187,7 @@ class Loop(Listener):
         if not current.trains:
             self._classify(current)
         elif self._evaluation:
-            self._resume_training()
+            self._confirm_evaluation()
         if current.unused and not current.is_evaluated:
             self._events.on_batch_skipped(current.trains)
         self.steps.close_offer()
@@ -211,7 +222,7 @@ class Loop(Listener):
         ):
             self._begin_evaluation().add_pass(current, self._training_datasets)
         elif role == tables.TRAINING:
-            self._resume_training()
+            self._confirm_evaluation()
 
     def _take_batch(self, current: LoaderPass) -> None:
         self._model_ran = False
@@ -238,7 +249,7 @@ class Loop(Listener):
         if threading.get_ident() != self._recorder.thread or not self._recorder.active:
             return
         if current.trains:
-            self._pause()
+            self._stop_stepping()
         if self._is_evaluating_on(current):
             self._end_evaluation()
         self._events.on_pass_ended()
@@ -271,9 +282,13 @@ class Loop(Listener):
         if evaluation and self._state is EVALUATING:
             trains_again = call.grad_enabled and (call.train_mode or not evaluation.had_grad)
             declared_phase_ended = evaluation.guessed_phase is None
-            if evaluation.passes or self._is_declared() or not (trains_again or declared_phase_ended):
+            if evaluation.passes:
+                has_ended = trains_again and call.train_mode and evaluation.cannot_be_training
+            else:
+                has_ended = trains_again or declared_phase_ended
+            if self._is_declared() or not has_ended:
                 return
-            self._resume_training()
+            self._confirm_evaluation()
         latest = self._fresh[-1] if self._fresh and not self._fresh[-1].is_evaluated else None
         if self._recorder.evaluating:
             self._begin_evaluation().begin_without_loader(is_held_out=True)
@@ -283,13 +298,13 @@ class Loop(Listener):
             if latest.source.role != tables.TRAINING or not call.train_mode:
                 self._begin_evaluation().add_pass(latest, self._training_datasets)
         elif self._has_trained and self._state is not FORWARD:  # there it gives a target or a pseudo-label
-            is_evaluation, is_held_out = self._inferences.classify(call)
-            if is_evaluation:
-                self._begin_evaluation().begin_without_loader(is_held_out=is_held_out)
+            inference = self._inferences.classify(call)
+            if inference.is_evaluation:
+                self._begin_evaluation().begin_without_loader(is_held_out=inference.is_held_out)
 
     def _training_forward(self, call: ModelCall) -> bool:
         if self._state is EVALUATED and call.train_mode:
-            self._resume_training()
+            self._confirm_evaluation()
         batch = self._fresh[-1].batch if self._fresh else None
         if self._state is not FORWARD:
             self.steps.close_offer()
@@ -316,7 +331,12 @@ class Loop(Listener):
     # Backward passes
 
     def on_backward_began(self, loss: Any) -> None:
-        self._has_called_backward = True
+        if not self._has_called_backward:
+            self._has_called_backward = True
+            self.steps.drop_loss()  # `on_gradients` has stood in so far, but those were an attack's
+        if self._awaits_framework:  # it has left by an exception, and the script trains on by itself
+            self.framework_ends_steps = False
+            self.end_step()
         self.steps.close_offer()
         self._recorder.end_start_up()
         if self._had_gradients and len(self._updaters) < 2 and not self._has_gradients():
@@ -366,7 +386,7 @@ class Loop(Listener):
         self.steps.add_loss(value)
         is_new_batch = self._is_new_batch
         self._is_new_batch = not self._is_loader_fed
-        if self._has_updated or self._framework_ends_steps or not is_new_batch:
+        if self._has_updated or self.framework_ends_steps or not is_new_batch:
             return
         if self._undecided_losses is None:
             self.end_step()
@@ -393,7 +413,8 @@ class Loop(Listener):
         if self._is_declared():
             return
         self._confirm_training()
-        self._events.on_training_update(optimizer, 0 if self._is_loader_fed else self._discarded_batches)
+        is_after_pass = self._training_datasets and not self._is_loader_fed
+        self._events.on_training_update(optimizer, self._discarded_batches if is_after_pass else 0)
         self._has_updated = True
         self._undecided_losses = None
         self._discarded_batches = 0
@@ -404,7 +425,9 @@ class Loop(Listener):
         self._updaters = [weakref.ref(optimizer)]
         self._may_join = True
         self._rate = rate
-        if not self._framework_ends_steps:
+        if self.framework_ends_steps:
+            self._awaits_framework = True
+        else:
             self.end_step()
 
     def _is_further_objective(self, optimizer: Any) -> bool:
@@ -414,13 +437,14 @@ class Loop(Listener):
 
     def _join_step(self, optimizer: Any, rate: Any) -> None:
         self._updaters.append(weakref.ref(optimizer))
-        if self._framework_ends_steps:
+        if self.framework_ends_steps:
             return
         self._state = IDLE
         loss = self.steps.take_loss()
         place = len(self._updaters)
         self.steps.log({f"loss_{place}": loss, f"lr_{place}": rate})
-        if loss is not None and place > self._objectives:
+        self._joined_steps += loss is not None
+        if loss is not None and place > self._objectives and self._joined_steps >= _MIN_JOINED_STEPS:
             self._objectives = place
             self._recorder.outbox.post(Objectives(self._recorder.outbox.rank, place))
 
@@ -452,7 +476,7 @@ class Loop(Listener):
     def _is_evaluating_on(self, current: LoaderPass) -> bool:
         return bool(self._state is EVALUATING and self._evaluation and current in self._evaluation.passes)
 
-    def _pause(self) -> None:
+    def _stop_stepping(self) -> None:
         """No step is under way."""
         self.steps.flush()
         self._is_loader_fed = False
@@ -462,8 +486,8 @@ class Loop(Listener):
 
     def _begin_evaluation(self) -> OpenEvaluation:
         if self._evaluation is None or self._state is EVALUATED:
-            self._resume_training()
-            self._pause()
+            self._confirm_evaluation()
+            self._stop_stepping()
             self._evaluation = OpenEvaluation(self._recorder)
             self._state = EVALUATING
         return self._evaluation
@@ -475,9 +499,9 @@ class Loop(Listener):
             if self._evaluation.had_backward:
                 self.steps.drop_loss()
             if not self._evaluation.has_unused_graphs:
-                self._resume_training()
+                self._confirm_evaluation()
 
-    def _resume_training(self) -> None:
+    def _confirm_evaluation(self) -> None:
         """What looked like an evaluation was one."""
         self._end_evaluation()
         evaluation = self._evaluation
@@ -502,9 +526,9 @@ class Loop(Listener):
         self._has_trained = True
 
     def _take_back(self, evaluation: OpenEvaluation) -> None:
-        if not evaluation.passes and (not evaluation.had_grad or evaluation.is_back_in_train_mode):
+        if evaluation.cannot_be_training:
             # It was an evaluation, and the forward hook has missed the training call that ended it.
-            self._resume_training()
+            self._confirm_evaluation()
         else:
             self._trains_in_eval_mode |= evaluation.had_grad and evaluation.in_eval_mode
             self._evaluation = None

@@ -11,7 +11,9 @@ Function = Callable[..., Any]
 
 
 class Patches:
-    def __init__(self) -> None:
+    def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
+        """`on_interrupt` is called when a signal cuts a `before` short, so that no `after` follows."""
+        self._on_interrupt = on_interrupt
         self._undo: list[Callable[[], object]] = []
         # Wrappers call through these lists, so that a wrapper that someone has kept can be switched off.
         self._slots: list[list[Any]] = []
@@ -32,18 +34,22 @@ class Patches:
             if self._in_one_graph is not None and self._in_one_graph():
                 return original(*args, **kwargs)
             before, after = slots
-            try:
-                token = before and before(*args, **kwargs)
-            except Exception as fault:
-                token = None
-                warn_of_fault(fault)
+            token = None
             result = None
             failure = None
+            in_original = False
             try:
+                try:
+                    token = before and before(*args, **kwargs)
+                except Exception as fault:
+                    warn_of_fault(fault)
+                in_original = True
                 result = original(*args, **kwargs)
                 return result
             except BaseException as error:
                 failure = type(error)
+                if not in_original:
+                    self._on_interrupt()
                 # The script's traceback stays as it would be without this frame.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise

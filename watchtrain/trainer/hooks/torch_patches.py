@@ -1,4 +1,7 @@
-"""Every patch of torch. They turn its calls on the training thread into events, and decide nothing.
+"""Every patch of torch. They turn its calls on the training thread into events.
+
+One event stands for one thing that the script did. So they keep track of which calls are under way, and leave
+out those within them: a loader within a dataset, a backward pass within a checkpoint, a step within a step.
 
 Most lie below the public function: scripts import that by name, pickle it, and TorchScript and the
 compiler know it by its identity.
@@ -9,10 +12,11 @@ import threading
 from time import monotonic
 from typing import Any
 
+from watchtrain.common.user_code import outward
 from watchtrain.trainer.events import Events, ModelCall
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.patching import Patches
-from watchtrain.trainer.inspection import modules, tensors
+from watchtrain.trainer.inspection import graphs, modules, tensors
 from watchtrain.trainer.recorder import Recorder
 
 _SAVERS = (
@@ -30,8 +34,8 @@ _MAX_EXTRA_CALLS = 20_000
 
 
 class TorchPatches:
-    def __init__(self, patches: Patches, events: Events, recorder: Recorder) -> None:
-        self._patches = patches
+    def __init__(self, events: Events, recorder: Recorder) -> None:
+        self.patches = Patches(self._forget_calls)
         self._events = events
         self._recorder = recorder
         self._forward_hook = ForwardHook(events, recorder)
@@ -46,7 +50,7 @@ class TorchPatches:
         self._has_compiled = False
 
     def install(self) -> None:
-        on_import = self._patches.on_import
+        on_import = self.patches.on_import
         on_import("torch", "the waits for batches", self._patch_loaders)
         on_import("torch", "the forward passes", self._forward_hook.attach)
         on_import("torch", "the losses", self._patch_autograd)
@@ -57,7 +61,7 @@ class TorchPatches:
         for module, name in _SAVERS:
 
             def patch_saver(found: Any, name: str = name) -> None:
-                self._patches.around(found, name, self._before_save, self._after_save)
+                self.patches.around(found, name, self._before_save, self._after_save)
 
             on_import(module, "the checkpoints", patch_saver)
 
@@ -71,12 +75,19 @@ class TorchPatches:
     def _is_training_thread(self) -> bool:
         return threading.get_ident() == self._recorder.thread
 
+    def _forget_calls(self) -> None:
+        if self._in_loader:
+            self._recorder.abandon_fetch()
+        self._in_loader = False
+        self._in_backward = False
+        self._in_scaler = False
+
     # Loaders
 
     def _patch_loaders(self, torch: Any) -> None:
         loading = torch.utils.data.dataloader
-        self._patches.around(loading._BaseDataLoaderIter, "__next__", self._before_fetch, self._after_fetch)
-        self._patches.around(loading.DataLoader, "__iter__", self._before_open, self._after_open)
+        self.patches.around(loading._BaseDataLoaderIter, "__next__", self._before_fetch, self._after_fetch)
+        self.patches.around(loading.DataLoader, "__iter__", self._before_open, self._after_open)
 
     def _enter_loader(self) -> bool:
         """A dataset's own loader is not the loop's, nor is one that a prefetching thread reads."""
@@ -112,14 +123,15 @@ class TorchPatches:
     # Backward passes
 
     def _patch_autograd(self, torch: Any) -> None:
-        self._patches.around(torch.autograd, "_engine_run_backward", self._before_engine, self._after_engine)
+        self.patches.around(torch.autograd, "_engine_run_backward", self._before_engine, self._after_engine)
 
     def _before_engine(
         self,
         losses: Any,
         weights: Any,
-        _: Any,
+        _: bool,
         create_graph: bool,
+        inputs: Any,
         *__: Any,
         accumulate_grad: bool,
         **___: Any,
@@ -134,13 +146,16 @@ class TorchPatches:
                 return None
             if not self._is_training_thread() and not (accumulate_grad and self._follow_this_thread()):
                 return None
-            if self._closure_calls is None:
-                self._step_depth = 0  # in case a step has raised, which skips torch's hook after it
-            else:
+            if self._step_depth and not _steps_under_way():
+                self._step_depth = 0
+                self._closure_calls = None
+            if self._closure_calls is not None:
                 self._closure_calls += 1
+            # An attack asks for its input's gradient alone.
+            reaches_weights = accumulate_grad and (not inputs or any(map(graphs.is_weight, inputs)))
             # A line search calls its closure many times. The first call gives the loss before the update.
-            if not accumulate_grad or (self._closure_calls or 0) > 1:
-                self._events.on_gradients(loss, not create_graph and not accumulate_grad)
+            if not reaches_weights or (self._closure_calls or 0) > 1:
+                self._events.on_gradients(loss, not create_graph and not reaches_weights)
                 return None
             self._in_backward = True
             self._backward_time = monotonic()
@@ -171,18 +186,19 @@ class TorchPatches:
 
     def _patch_optimizers(self, torch: Any) -> None:
         module = sys.modules["torch.optim.optimizer"]
-        self._patches.around(module.Optimizer, "__init__", _first_argument, self._after_building)
-        self._patches.register(module.register_optimizer_step_pre_hook, self._before_step)
-        self._patches.register(module.register_optimizer_step_post_hook, self._after_step)
+        self.patches.around(module.Optimizer, "__init__", _first_argument, self._after_building)
+        self.patches.register(module.register_optimizer_step_pre_hook, self._before_step)
+        self.patches.register(module.register_optimizer_step_post_hook, self._after_step)
 
     def _after_building(self, optimizer: Any, _: Any, error: type | None) -> None:
         if error is None:
             self._events.on_optimizer_built(optimizer)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        self._step_depth += 1
+        self._step_depth = max(_steps_under_way(), 1) if self._step_depth else 1
         if self._step_depth > 1 or self._in_backward:
             return
+        self._closure_calls = None
         if any(map(callable, (*args[1:], *kwargs.values()))):
             self._closure_calls = 0
         elif self._is_training_thread():
@@ -201,8 +217,8 @@ class TorchPatches:
 
     def _patch_scaler(self, torch: Any) -> None:
         scaler = torch.amp.GradScaler
-        self._patches.around(scaler, "scale", self._before_scale)
-        self._patches.around(scaler, "step", self._before_scaler_step, self._after_scaler_step)
+        self.patches.around(scaler, "scale", self._before_scale)
+        self.patches.around(scaler, "step", self._before_scaler_step, self._after_scaler_step)
 
     def _before_scale(self, scaler: Any, /, *_: Any, **__: Any) -> None:
         if self._is_training_thread():
@@ -234,7 +250,7 @@ class TorchPatches:
     # Checkpoints
 
     def _patch_loading(self, torch: Any) -> None:
-        self._patches.around(torch.serialization, "_load", self._before_load, self._after_load)
+        self.patches.around(torch.serialization, "_load", self._before_load, self._after_load)
 
     def _before_load(self, *_: Any, **__: Any) -> bool | None:
         return True if self._is_training_thread() and not self._in_loader else None
@@ -263,10 +279,10 @@ class TorchPatches:
 
         # `torch.compile` makes the first, and all tracing the second. From torch 2.9, strict export asks
         # the third what to trace, which depends on whether there are hooks.
-        self._patches.around(dynamo.eval_frame.OptimizeContext, "__init__", make_way)
-        self._patches.around(dynamo.symbolic_convert.InstructionTranslator, "__init__", make_way)
+        self.patches.around(dynamo.eval_frame.OptimizeContext, "__init__", make_way)
+        self.patches.around(dynamo.symbolic_convert.InstructionTranslator, "__init__", make_way)
         if hasattr(dynamo.convert_frame, "get_traced_fn"):
-            self._patches.around(dynamo.convert_frame, "get_traced_fn", make_way)
+            self.patches.around(dynamo.convert_frame, "get_traced_fn", make_way)
         if any(dynamo.eval_frame.cached_backends.values()):
             make_way()
 
@@ -276,9 +292,9 @@ class TorchPatches:
             return
         self._has_compiled = True
         self._forward_hook.detach()
-        self._patches.hide_from_compiler(dynamo)
-        self._patches.around(dynamo.convert_frame, "_compile", self._before_compile, self._after_compile)
-        self._patches.around(dynamo.eval_frame.OptimizedModule, "__call__", self._before_compiled_call)
+        self.patches.hide_from_compiler(dynamo)
+        self.patches.around(dynamo.convert_frame, "_compile", self._before_compile, self._after_compile)
+        self.patches.around(dynamo.eval_frame.OptimizedModule, "__call__", self._before_compiled_call)
         self._events.on_forwards_hidden()
 
     def _before_compile(self, *_: Any, **__: Any) -> float | None:
@@ -383,6 +399,14 @@ def _is_tracing(torch: Any) -> bool:
         return False
     keys = torch._C._TorchDispatchModeKey
     return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
+
+
+def _steps_under_way() -> int:
+    """By the stack, since torch calls no hook after a step that raises."""
+    codes = (frame.f_code for frame in outward(sys._getframe(1)))
+    return sum(
+        "wrapper" in code.co_name and code.co_filename.endswith("optim/optimizer.py") for code in codes
+    )
 
 
 def _first_argument(first: Any, /, *_: Any, **__: Any) -> Any:

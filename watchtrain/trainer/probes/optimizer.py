@@ -86,7 +86,7 @@ class OptimizerProbe(Listener):
             )
             self._compare(weights or list(modules.parameters_of(optimizer)))
         elif optimizer is not None:
-            self._look_for_orphans(optimizer, weights)
+            self._look_for_left_out(optimizer, weights)
 
     def _compare(self, weights: list[Any]) -> None:
         """A script may update its weights in a way that the hooks do not see, so only checksums tell."""
@@ -106,19 +106,19 @@ class OptimizerProbe(Listener):
         for checksum in checksums:
             self._recorder.read(checksum, deliver)
 
-    def _look_for_orphans(self, optimizer: Any, weights: list[Any]) -> None:
+    def _look_for_left_out(self, optimizer: Any, weights: list[Any]) -> None:
         optimized = self._models.optimized()
-        orphans = [weight for weight in weights if id(weight) not in optimized and weight.grad is not None]
-        if not orphans:
+        left_out = [weight for weight in weights if id(weight) not in optimized and weight.grad is not None]
+        if not left_out:
             # With several losses, the next look may be at the one that has them.
-            if self._use.orphans and not self._use.has_twin:
-                self._post(orphans=(), holds_replaced_layer=False)
+            if self._use.left_out and not self._use.has_twin:
+                self._post(left_out=(), holds_replaced_layer=False)
             return
         model = self._models.latest()
         names = {} if model is None else {id(found): name for name, found in modules.named_parameters(model)}
         unused_shapes = _unused_shapes(optimizer, names) if not optimized.isdisjoint(names) else set()
         replacing = [
-            weight for weight in orphans if id(weight) in names and weight.shape[1:] in unused_shapes
+            weight for weight in left_out if id(weight) in names and weight.shape[1:] in unused_shapes
         ]
         optimizers = self._models.optimizers
         holdings = {frozenset(map(id, modules.parameters_of(known))) for known in optimizers}
@@ -126,7 +126,7 @@ class OptimizerProbe(Listener):
         suspect = optimizers[-1] if has_twin and not replacing else optimizer
         self._post(
             optimizer=objects.class_name(type(suspect)),
-            orphans=tuple(names.get(id(weight), "") for weight in (replacing or orphans)[:_MAX_NAMES]),
+            left_out=tuple(names.get(id(weight), "") for weight in (replacing or left_out)[:_MAX_NAMES]),
             holds_replaced_layer=bool(replacing),
             has_twin=has_twin,
             built_at=self._models.built_at(suspect),

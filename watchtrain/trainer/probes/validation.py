@@ -8,6 +8,7 @@ from watchtrain.records.observations import ValidationInTrainMode, ValidationWit
 from watchtrain.records.stacks import Frame
 from watchtrain.trainer.events import Batch, Evaluation, Listener, ModelCall
 from watchtrain.trainer.inspection import modules, objects
+from watchtrain.trainer.probes.variables import graph_holders
 from watchtrain.trainer.recorder import Recorder
 
 # By then an evaluation that needs its graphs has used them, and one that will run out of memory has not yet.
@@ -21,6 +22,7 @@ class ValidationGraphProbe(Listener):
         self._recorder = recorder
         self._trains_in_train_mode = False
         self._has_optimizer = False
+        self._found_graph = False  # in a variable, during the evaluation under way
         self._posted: ValidationWithGrad | None = None
 
     def on_optimizer_built(self, optimizer: Any) -> None:
@@ -32,12 +34,16 @@ class ValidationGraphProbe(Listener):
 
     def on_evaluation_batch(self, evaluation: Evaluation, batch: Batch) -> None:
         """Not waiting for the end, which the run may not live to see."""
+        if evaluation.batches <= 2:
+            # Where the model's calls go unseen, so does a `no_grad` inside the loop. Only a live graph tells.
+            is_doubtful = evaluation.has_unused_graphs and not evaluation.ran_model
+            self._found_graph = is_doubtful and bool(graph_holders(evaluation.nodes))
         is_due = evaluation.batches == _WATCHED_BATCHES + 1 and self._recorder.number
         if is_due and evaluation.in_eval_mode and self._trains_in_train_mode and evaluation.has_unused_graphs:
             self._post(evaluation.where)
 
     def on_evaluation_ended(self, evaluation: Evaluation) -> None:
-        if evaluation.has_unused_graphs:
+        if evaluation.has_unused_graphs and (evaluation.ran_model or self._found_graph):
             # A script that has never meant to train has no validation either.
             if (evaluation.batches or evaluation.is_held_out) and (
                 self._recorder.number or self._has_optimizer
@@ -105,9 +111,13 @@ class ValidationModeProbe(Listener):
 
     def on_training_backward(self, loss: Any) -> None:
         if self._pending:
-            self.on_close()
+            self._post_pending()
 
     def on_close(self) -> None:
+        self._post_pending()
+
+    def _post_pending(self) -> None:
+        """No second pass over the same data has followed."""
         if self._pending and self._posted is None:
             self._posted = self._pending[0]
             self._recorder.outbox.post(self._posted)

@@ -81,7 +81,7 @@ class CollectorClient:
         try:
             with connecting, open(shared_file(), "wb") as greeting:
                 self._socket = spawning.connect(self.path, self._launch, self._runs, self._pythons[0])
-                greeting.write(encode(self.options) + self._outbox.standing())
+                greeting.write(encode(self.options) + self._outbox.greeting())
                 greeting.flush()
                 descriptors = struct.pack("3i", self._status_page, self._ring.descriptor, greeting.fileno())
                 rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)

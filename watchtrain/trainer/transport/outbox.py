@@ -86,11 +86,11 @@ class Outbox:
                 self.row(tables.COUNTERS, label, tables.COUNTER_COLUMNS, (now, amount))
                 self._totals_sent[label] = total
 
-    def standing(self) -> bytes:
+    def greeting(self) -> bytes:
         """The facts and layouts, which a new collector must hear first."""
-        return b"".join(map(_encoded, self._standing_records()))
+        return b"".join(map(_encoded, self._facts_and_layouts()))
 
-    def _standing_records(self) -> list[Record]:
+    def _facts_and_layouts(self) -> list[Record]:
         return [*self._facts.copy().values(), *self._layouts]
 
     def _append_record(self, item: Record) -> None:
@@ -103,7 +103,7 @@ class Outbox:
     def _append_to_next_block(self, entry: bytes) -> None:
         if self._overflowed and self.ring.begin_block():
             self._overflowed = False
-            for item in self._standing_records():
+            for item in self._facts_and_layouts():
                 self._append_record(item)
         if not self.ring.append(entry) and self.ring.is_open:
             self._overflowed = True
