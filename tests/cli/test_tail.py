@@ -52,6 +52,18 @@ def test_it_stays_while_torchrun_has_restarts_left(lab):
     assert "waiting" not in said
 
 
+def test_a_restart_does_not_repeat_an_earlier_stop_as_cleared(lab):
+    first = launched(0, "failed", exit_status=143)
+    first.add(Finding("crash", "warning", "Stopped from outside by SIGTERM", "", time=first.now))
+    first.save(lab.runs)
+    tail = lab.spawn([*WATCHTRAIN, "tail"])
+    assert next_line(tail).startswith("warning crash: Stopped from outside by SIGTERM")
+    launched(1, "finished").save(lab.runs)
+    said = tail.stdout.read()
+    assert "was started again" in said
+    assert "cleared crash" not in said
+
+
 def test_it_waits_for_no_restart_when_torchrun_itself_was_ended(lab):
     launched(0, "killed", signal="SIGTERM").save(lab.runs)
     assert "waiting" not in lab.cli("tail").stdout
