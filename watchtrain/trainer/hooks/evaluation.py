@@ -38,9 +38,12 @@ class OpenEvaluation(Evaluation):
         """Whatever backward pass comes next, it is not for these batches."""
         if self.passes:  # one batch may be labelled under no_grad and then trained on
             return self.ran_model and not self.had_grad and any(each.unused > 1 for each in self.passes)
+        return not self.had_grad or self.is_back_in_train_mode
+
+    @property
+    def is_back_in_train_mode(self) -> bool:
         model = self._model()
-        is_back_in_train_mode = self.in_eval_mode and model is not None and modules.is_training(model)
-        return not self.had_grad or is_back_in_train_mode
+        return self.in_eval_mode and model is not None and modules.is_training(model)
 
     def add_pass(self, current: LoaderPass, training_datasets: set[int]) -> None:
         current.evaluate_in(self.guessed_phase)

@@ -378,9 +378,8 @@ class Loop(Listener):
         on_other_data = evaluation.passes and all(
             each.source.role != tables.TRAINING for each in evaluation.passes
         )
-        return bool(
-            on_other_data and evaluation.in_eval_mode and self._has_updated and not self._trains_in_eval_mode
-        )
+        in_eval_mode = evaluation.in_eval_mode and not evaluation.is_back_in_train_mode
+        return bool(on_other_data and in_eval_mode and self._has_updated and not self._trains_in_eval_mode)
 
     def _add_loss(self, value: Any) -> None:
         self.steps.add_loss(value)
