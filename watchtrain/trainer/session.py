@@ -6,17 +6,17 @@ import os
 import sys
 import threading
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from watchtrain.common import paths
 from watchtrain.common.launch_info import detect_launch, script_name
 from watchtrain.common.status_page import StatusPage
+from watchtrain.common.user_code import ipython_shell
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import Plan
 from watchtrain.records.wire import Leaving, Options
-from watchtrain.trainer.endings import exit_status, ray_train
+from watchtrain.trainer.endings import exit_status
 from watchtrain.trainer.endings.exceptions import ending_for
-from watchtrain.trainer.endings.notebook import Cells
 from watchtrain.trainer.endings.typed_code import TypedCode
 from watchtrain.trainer.events import Events
 from watchtrain.trainer.faults import warn_of_fault, warn_once
@@ -28,6 +28,9 @@ from watchtrain.trainer.sender import Sender
 from watchtrain.trainer.threads import start_thread
 from watchtrain.trainer.transport import client
 from watchtrain.trainer.transport.outbox import Outbox
+
+if TYPE_CHECKING:
+    from watchtrain.trainer.endings.notebook import Cells
 
 # Together well under the two seconds that an exit may take.
 _DEVICE_WAIT_SECONDS = 0.4
@@ -65,11 +68,19 @@ class Session:
         self._earlier_error = _last_uncaught()
         self.observers = Observers(self.recorder, events, Address(launch.rank, self._client.path))
         code = TypedCode(self.outbox.post)
-        self._cells = Cells(self.recorder, self._client, code, self.end)
-        events.subscribe(self._cells)
         self.sender.tasks += [self.observers.each_second, code.send]
+        self._cells: Cells | None = None
         _register(self)
-        ray_train.end_with_training_function(self.end)
+        # These two are imported only where they are needed, to keep `start` quick.
+        if ipython_shell():
+            from watchtrain.trainer.endings import notebook
+
+            self._cells = notebook.Cells(self.recorder, self._client, code, self.end)
+            events.subscribe(self._cells)
+        if "ray.train" in sys.modules:
+            from watchtrain.trainer.endings import ray_train
+
+            ray_train.end_with_training_function(self.end)
 
     def plan(self, name: str | None = None, total_steps: Any = None) -> None:
         """Change the run's name or length."""
@@ -129,7 +140,9 @@ class Session:
         try:
             self.observers.close(was_cut_short=error is not None)
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
-            if wait:  # else a new run has begun, and its cell is no place for this one's verdict
+            if (
+                wait and self._cells
+            ):  # else a new run has begun, and its cell is no place for this one's verdict
                 self._cells.unmute()
             self.outbox.post(ending_for(self.outbox.rank, self.outbox.now(), error))
         except Exception as fault:

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.02
 
 
 class Cells(Listener):
-    """Does nothing outside IPython."""
+    subject = "the notebook's cells"
 
     def __init__(
         self,
@@ -39,8 +39,7 @@ class Cells(Listener):
         self._end_run = end_run
         self._step_time: float | None = None  # of the latest step when the last cell ended
         self._is_at_prompt = False
-        if shell := user_code.ipython_shell():
-            shell.events.register("post_run_cell", self._after_cell)
+        user_code.ipython_shell().events.register("post_run_cell", self._after_cell)
 
     def unmute(self) -> None:
         if self._is_at_prompt:

@@ -1,10 +1,10 @@
-"""Tells from a stack that it is fetching a batch, for loops whose fetches nothing times.
+"""Tells from stacks that the script is making a batch, for loops whose fetches nothing times.
 
-The evidence is the time that is sampled in one function of the user's, outside the model. That the function
-makes batches shows in its protocol, or is confirmed by its name.
+That is so in a DataLoader, in the user's `__next__` or `__getitem__`, and in a generator of theirs that feeds
+a model: the model has been seen to run, and never inside that generator. Of any other function, the samples
+show only that it takes the time outside the model. There its name has to confirm what it does.
 """
 
-import functools
 import re
 from collections.abc import Iterable
 from types import CodeType
@@ -14,24 +14,37 @@ from watchtrain.common import user_code
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, which takes long to import
 _LOADER_FILE = "torch/utils/data/dataloader.py"
 _MODEL_FOLDERS = ("/torch/nn/", "/torch/autograd/", "/torch/optim/")
-_FETCHING_FUNCTIONS = r"(get|next|load|read|fetch|sample|make)_?\w*batch|__getitem__|__next__"
-_FETCHING_GENERATORS = r"\w*(batch|data|load|read|stream|sample|generator|__iter__)\w*"
+_PROTOCOL = ("__getitem__", "__next__", "__iter__")
+_CONFIRMING_FUNCTIONS = r"(get|next|load|read|fetch|sample|make)_?\w*batch"
+_CONFIRMING_GENERATORS = r"\w*(batch|data|load|read|stream|sample|generator)\w*"
 
 
-def is_fetching(codes: Iterable[CodeType]) -> bool:
-    """`codes` are a stack's, the innermost first."""
-    in_model = False
-    for code in codes:
-        if code.co_filename.endswith(_LOADER_FILE):
+class FetchFrames:
+    def __init__(self) -> None:
+        self._has_seen_model = False
+        self._run_the_model: set[tuple[str, int]] = set()  # the user's functions, by file and first line
+
+    def is_fetching(self, codes: Iterable[CodeType]) -> bool:
+        """`codes` are a stack's, the innermost first."""
+        in_model = False
+        for code in codes:
+            if code.co_filename.endswith(_LOADER_FILE):
+                return True
+            if any(folder in code.co_filename for folder in _MODEL_FOLDERS):
+                in_model = True
+                self._has_seen_model = True
+            elif user_code.is_own(code.co_filename):
+                function = code.co_filename, code.co_firstlineno
+                if in_model:
+                    self._run_the_model.add(function)
+                elif function not in self._run_the_model and self._makes_batches(code):
+                    return True
+        return False
+
+    def _makes_batches(self, code: CodeType) -> bool:
+        name = code.co_name.lower()
+        if name in _PROTOCOL:
             return True
-        in_model = in_model or any(folder in code.co_filename for folder in _MODEL_FOLDERS)
-        # Such a generator may also hold the training loop itself.
-        if not in_model and _makes_batches(code):
-            return True
-    return False
-
-
-@functools.lru_cache(maxsize=4096)
-def _makes_batches(code: CodeType) -> bool:
-    names = _FETCHING_GENERATORS if code.co_flags & _GENERATOR_FLAG else _FETCHING_FUNCTIONS
-    return user_code.is_own(code.co_filename) and re.fullmatch(names, code.co_name.lower()) is not None
+        if code.co_flags & _GENERATOR_FLAG and name != "<genexpr>":
+            return self._has_seen_model or re.fullmatch(_CONFIRMING_GENERATORS, name) is not None
+        return re.fullmatch(_CONFIRMING_FUNCTIONS, name) is not None

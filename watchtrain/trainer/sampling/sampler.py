@@ -16,7 +16,7 @@ from types import CodeType
 from watchtrain.common import procfs, user_code
 from watchtrain.records.stacks import Frame, Site, TorchPart
 from watchtrain.records.wire import Samples
-from watchtrain.trainer.sampling.fetch_frames import is_fetching
+from watchtrain.trainer.sampling.fetch_frames import FetchFrames
 from watchtrain.trainer.sampling.thread_stacks import Entry, stack_of
 
 # Each waking finds the caches cold and costs far more than the sample itself, so there are few.
@@ -72,6 +72,7 @@ def seconds_to_next_sample(count: int) -> float:
 class Sampler:
     def __init__(self, *, worker: bool) -> None:
         self._worker = worker
+        self._fetch_frames = FetchFrames()
         self._roles: dict[CodeType, _Role] = {}
         self._seconds: dict[Site, float] = {}
         self._recent: deque[tuple[Frame, CodeType]] = deque(maxlen=_VARIETY_SAMPLES)
@@ -99,7 +100,7 @@ class Sampler:
         if self._worker and not (own or _is_loading(stack)):
             return 0.0
         if fetching is None:
-            fetching = is_fetching(code for code, _, _ in stack)
+            fetching = self._fetch_frames.is_fetching(code for code, _, _ in stack)
         if self._still_samples >= _STILL_SAMPLES and not (fetching or self._worker):
             self._paused = _waits_for_answer(_native_id(thread))
         if not self._paused:
