@@ -7,8 +7,8 @@ import weakref
 from typing import Any
 
 from watchtrain.records import tables
-from watchtrain.trainer.hooks import frameworks
-from watchtrain.trainer.hooks.frameworks import guarded
+from watchtrain.trainer import frameworks
+from watchtrain.trainer.frameworks import guarded
 from watchtrain.trainer.phases import Phase
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")

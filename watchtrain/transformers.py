@@ -5,8 +5,8 @@ from typing import Any
 from transformers import Trainer, TrainerCallback
 
 from watchtrain.records import tables
-from watchtrain.trainer.hooks import frameworks
-from watchtrain.trainer.hooks.frameworks import FrameworkRun, guarded
+from watchtrain.trainer import frameworks
+from watchtrain.trainer.frameworks import FrameworkRun, guarded
 from watchtrain.trainer.hooks.patching import Patches
 
 # Callbacks hear only of the ends of these, and of no step's own loss.

@@ -72,7 +72,8 @@ def test_a_short_cells_findings_are_printed_under_it(lab):
     train = "for step in range(200):\n    watch.step(1.0 if step < 100 else float('nan'))"
     printed = execute(lab, f"{START}\n{train}", "time.sleep(3)", "watch = watchtrain.start()\ntime.sleep(2)")
     assert "non-finite" in printed[0]
-    assert printed[1:] == ["", ""]
+    assert printed[1] == ""
+    assert [line for line in printed[2].splitlines() if "this run is stored in" not in line] == []
 
 
 def test_a_kernel_that_is_killed_after_training_leaves_a_finished_run(lab):

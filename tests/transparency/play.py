@@ -36,7 +36,7 @@ class Unwatched:
 def play(name, way):
     signal.alarm(_MAX_SECONDS)
     warnings.simplefilter("default")
-    # Since Python 3.12, any thread brings this warning, which is hidden by default. docs/inside-the-job.md says so.
+    # Since Python 3.12, any thread brings this warning, as docs/inside-the-job.md says.
     warnings.filterwarnings("ignore", ".*is multi-threaded, use of fork", DeprecationWarning)
     random.seed(0)
     np.random.seed(0)

@@ -34,7 +34,7 @@ _OPTIONS = (
 _SECRET_OPTIONS = ("WATCHTRAIN_ON_FINDING", "WATCHTRAIN_NOTIFY")
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_BOOT_FOLDER = os.path.join("trainer", "hooks", "boot")
+_BOOT_FOLDER = os.path.join("trainer", "boot")
 
 
 class LauncherSettings(NamedTuple):

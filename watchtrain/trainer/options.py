@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Mapping
 
 from watchtrain.common.run_environment import is_set
-from watchtrain.records.findings import KINDS
 from watchtrain.records.wire import Options
 from watchtrain.trainer.faults import warn_once
 
@@ -39,6 +38,10 @@ def _names(given: Names, variable: str) -> list[str]:
 
 
 def _kinds(names: list[str]) -> tuple[str, ...]:
+    if not names:
+        return ()
+    from watchtrain.records.findings import KINDS  # most runs name none, and start quicker without it
+
     kinds = [name.lower().replace("_", "-") for name in names]
     for kind in kinds:
         if kind not in KINDS:

@@ -140,9 +140,8 @@ class Session:
         try:
             self.observers.close(was_cut_short=error is not None)
             self.recorder.close(_DEVICE_WAIT_SECONDS if wait else 0.0)
-            if (
-                wait and self._cells
-            ):  # else a new run has begun, and its cell is no place for this one's verdict
+            # Without `wait` a new run has begun, and its cell is no place for this one's verdict.
+            if wait and self._cells:
                 self._cells.unmute()
             self.outbox.post(ending_for(self.outbox.rank, self.outbox.now(), error))
         except Exception as fault:

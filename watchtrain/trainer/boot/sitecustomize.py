@@ -10,13 +10,13 @@ import sys
 def _stand_by():  # type: () -> None
     import importlib.util
 
-    package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+    package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
     if "watchtrain" not in sys.modules:
         spec = importlib.util.spec_from_file_location("watchtrain", os.path.join(package, "__init__.py"))
         assert spec and spec.loader
         sys.modules["watchtrain"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["watchtrain"])
-    importlib.import_module("watchtrain.trainer.hooks.standby").stand_by()
+    importlib.import_module("watchtrain.trainer.standby").stand_by()
 
 
 def _give_way():  # type: () -> None
