@@ -29,43 +29,53 @@ from tests.tui.terminal import Terminal  # noqa: E402
 from watchtrain.charts.raster import BRAILLE, DOT_BITS  # noqa: E402
 
 SIZE = 132, 36
-CELL_WIDTH, CELL_HEIGHT, MARGIN = 12, 24, 12
-FONTS = {bold: ImageFont.truetype(f"DejaVuSansMono{'-Bold' * bold}.ttf", 20) for bold in (False, True)}
+CELL_WIDTH = 12
+CELL_HEIGHT = 24
+MARGIN = 12
+FONTS = {
+    False: ImageFont.truetype("DejaVuSansMono.ttf", 20),
+    True: ImageFont.truetype("DejaVuSansMono-Bold.ttf", 20),
+}
 
 
 def picture(capture: str, width: int) -> Image.Image:
     """What `tmux capture-pane -e` printed, as a terminal would paint it."""
-    console, lines = Console(), Text.from_ansi(capture).split("\n")
+    console = Console()
+    lines = Text.from_ansi(capture).split("\n")
     background = lines[1].get_style_at_offset(console, 0).bgcolor
-    paper = (0, 0, 0) if background is None else background.get_truecolor(foreground=False)
-    image = Image.new("RGB", (width * CELL_WIDTH + 2 * MARGIN, len(lines) * CELL_HEIGHT + 2 * MARGIN), paper)
+    page = (0, 0, 0) if background is None else background.get_truecolor(foreground=False)
+    image = Image.new("RGB", (width * CELL_WIDTH + 2 * MARGIN, len(lines) * CELL_HEIGHT + 2 * MARGIN), page)
     draw = ImageDraw.Draw(image)
     for row, line in enumerate(lines):
         column = 0
         for text, style, _ in line.render(console):
             style = style or console.get_style("none")
-            ink = style.color.get_truecolor() if style.color else (200, 200, 200)
-            behind = style.bgcolor.get_truecolor(foreground=False) if style.bgcolor else paper
+            color = style.color.get_truecolor() if style.color else (200, 200, 200)
+            behind = style.bgcolor.get_truecolor(foreground=False) if style.bgcolor else page
+            if style.reverse:
+                color, behind = behind, color
             for character in text:
-                x, y = MARGIN + column * CELL_WIDTH, MARGIN + row * CELL_HEIGHT
+                x = MARGIN + column * CELL_WIDTH
+                y = MARGIN + row * CELL_HEIGHT
                 draw.rectangle((x, y, x + CELL_WIDTH - 1, y + CELL_HEIGHT - 1), behind)
-                paint_character(draw, x, y, character, ink, bool(style.bold))
+                paint_character(draw, x, y, character, color, bool(style.bold))
                 column += 1
     return image
 
 
 def paint_character(
-    draw: ImageDraw.ImageDraw, x: int, y: int, character: str, ink: tuple, bold: bool
+    draw: ImageDraw.ImageDraw, x: int, y: int, character: str, color: tuple, bold: bool
 ) -> None:
     """DejaVu Sans Mono has no braille; many terminals draw the dots themselves, as here."""
     if ord(character) >> 8 != BRAILLE >> 8:
-        draw.text((x, y), character, ink, FONTS[bold])
+        draw.text((x, y), character, color, FONTS[bold])
         return
     for side, bits in enumerate(DOT_BITS):
         for height, bit in enumerate(bits):
             if ord(character) & bit:
-                left, top = x + 1 + side * CELL_WIDTH // 2, y + 1 + (3 - height) * CELL_HEIGHT // 4
-                draw.ellipse((left, top, left + 3, top + 3), ink)
+                left = x + 1 + side * CELL_WIDTH // 2
+                top = y + 1 + (3 - height) * CELL_HEIGHT // 4
+                draw.ellipse((left, top, left + 3, top + 3), color)
 
 
 @contextlib.contextmanager

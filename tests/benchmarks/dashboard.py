@@ -133,7 +133,8 @@ def time_opening(tool: Tool, env: dict, steps: int, rounds: int = 3) -> dict:
 
 def write_run(runs: str, steps: int, *, over_a_day: bool) -> None:
     """Five metrics. Over a day, each step has its own frame, among each second's readings."""
-    fake, random = FakeHost("bench"), np.random.default_rng(0)
+    fake = FakeHost("bench")
+    random = np.random.default_rng(0)
     site = Site(Frame("/src/train.py", 9, "main", True, "loss.backward()"), "", tables.TRAINING, False, False)
     fake.add(SiteNumber(0, site))
     seconds = DAY_SECONDS if over_a_day else 10
@@ -149,8 +150,11 @@ def write_run(runs: str, steps: int, *, over_a_day: bool) -> None:
         for second in range(seconds):
             numbers = np.arange(steps * second // seconds, steps * (second + 1) // seconds) + 1.0
             rows = random.random((len(numbers), len(layouts[0].columns)))
-            rows[:, 0], rows[:, 1], rows[:, -1] = fake.now + numbers * seconds / steps, numbers, numbers
-            rows[:, 2], rows[:, 3] = seconds / steps, rows[:, 3] * seconds / steps / 10
+            rows[:, 0] = fake.now + numbers * seconds / steps
+            rows[:, 1] = numbers
+            rows[:, -1] = numbers
+            rows[:, 2] = seconds / steps
+            rows[:, 3] = rows[:, 3] * seconds / steps / 10
             rows[:, 4] = np.exp(-4 * numbers / steps) + rows[:, 4] / 10
             for batch in rows if over_a_day else [rows]:
                 file.writelines(tables.row_frames(layouts[0], batch.tobytes()))
@@ -168,13 +172,18 @@ def write_summary(fake: FakeHost, runs: str) -> None:
 
 def opening(found: dict[str, Tool], huge: bool) -> dict:
     figures = {}
-    sizes = [(100_000, False), (1_000_000, False), (1_000_000, True), *[(10_000_000, False)] * huge]
+    sizes = [
+        (100_000, False),
+        (1_000_000, False),
+        (1_000_000, True),
+        *([(10_000_000, False)] if huge else []),
+    ]
     for steps, over_a_day in sizes:
         with workplace() as env:
             write_run(env["WATCHTRAIN_DIR"], steps, over_a_day=over_a_day)
-            name = f"{steps:,} steps{' over a day' * over_a_day}"
+            name = f"{steps:,} steps{' over a day' if over_a_day else ''}"
             figures[name] = {"watchtrain": time_opening(found["watchtrain"], env, steps)}
-    for steps in [100_000, *[1_000_000] * huge] if "leet" in found else ():
+    for steps in [100_000, *([1_000_000] if huge else [])] if "leet" in found else ():
         with workplace() as env:
             trainer(found["leet"], env).communicate(f"1e9 {steps}\n")
             figures[f"{steps:,} steps"]["leet"] = time_opening(found["leet"], env, steps, rounds=1)
@@ -185,7 +194,8 @@ def time_keys(terminal: Terminal, keys: str) -> dict:
     milliseconds = []
     for key in keys.split():
         time.sleep(0.15)
-        before, started = terminal.screen(colours=True).partition("\n")[2], time.monotonic()
+        before = terminal.screen(colours=True).partition("\n")[2]
+        started = time.monotonic()
         terminal.press(key)
         until(lambda: terminal.screen(colours=True).partition("\n")[2] != before, 5, 0.001)  # noqa: B023
         milliseconds.append((round((time.monotonic() - started) * 1000), key))
@@ -203,7 +213,8 @@ def keys(tool: Tool) -> dict:
 
 def scale(tool: Tool) -> dict:
     def metrics(runs: str) -> None:
-        fake, random = FakeHost("bench"), np.random.default_rng(0)
+        fake = FakeHost("bench")
+        random = np.random.default_rng(0)
         fake.steps(
             1000, loss=1.0, **{f"layer{n // 20}/norm{n % 20}": random.random(1000) for n in range(2000)}
         )
@@ -238,7 +249,8 @@ def scale(tool: Tool) -> dict:
 
 def time_delays(tool: Tool, terminal: Terminal, seconds: float) -> dict:
     """From each log call until the screen shows that step or a later one."""
-    started, looks = time.time(), []
+    started = time.time()
+    looks = []
     while time.time() < started + seconds:
         looks.append((step_shown(tool, terminal.screen()), time.time()))
         time.sleep(0.01)

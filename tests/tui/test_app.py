@@ -1,71 +1,37 @@
-import asyncio
-import html
-import re
-
-from tests.support.processes import until
 from tests.tui import scenes
-from watchtrain.tui.app import DashboardApp
-from watchtrain.tui.source import Source
+from watchtrain.tui.pages.ranks import RanksPage
 
 
-def pilot_through(fake, runs_folder, script):
-    source = Source(str(scenes.saved(fake, runs_folder)))
-    until(lambda: source.loaded, every=0.01)
-    app = DashboardApp([source])
-
-    async def shown(pilot, text):
-        """Waits for the text to be in Textual's own picture of the screen."""
-        for _ in range(1000):
-            picture = html.unescape(re.sub("<[^>]*>", "", app.export_screenshot())).replace("\xa0", " ")
-            if text in picture:
-                return picture
-            await pilot.pause(0.02)
-        raise AssertionError(f"{text!r} never appeared in {picture}")
-
-    async def drive():
-        async with app.run_test(size=(80, 24)) as pilot:
-            await script(pilot, lambda text: shown(pilot, text))
-
-    asyncio.run(drive())
-    return app
+def test_keys_reach_the_pages_and_q_quits_unless_it_is_typed(view):
+    viewer = view(scenes.sick(), size=(80, 24))
+    screen = viewer.press("tab enter left")
+    assert "step 4,001 " in screen and "GPU use" not in screen
+    assert "Everywhere" in viewer.press("?")
+    assert "No metric matches “lrq”" in viewer.press("escape / l r q")
+    viewer.press("escape")
+    viewer.send_key("q")
+    assert viewer.wait_for_exit() == 0
 
 
-def test_keys_reach_the_pages_and_q_quits(runs_folder):
-    async def script(pilot, shown):
-        await shown("INPUT-BOUND")
-        await pilot.press("tab", "enter", "left")
-        assert "GPU use" not in await shown("step 4,001 ")
-        await pilot.press("question_mark")
-        await shown("Everywhere")
-        await pilot.press("escape", "slash", "l", "r", "q")
-        await shown("No metric matches “lrq”")
-        await pilot.press("escape", "q")
-
-    assert pilot_through(scenes.sick(), runs_folder, script).return_code == 0
+def test_keys_that_arrive_together_act_in_order(view):
+    viewer = view(scenes.sick())
+    for key in ["3", "5", "2", "tab", "enter"]:
+        viewer.send_key(key)
+    screen = viewer.look()
+    assert screen.count("╭") == 1 and "╭─ lr " in screen
 
 
-def test_the_mouse_and_resizing(runs_folder):
-    async def script(pilot, shown):
-        assert "grad_norm" not in await shown("GPU use")
-        await pilot.resize_terminal(200, 60)
-        await shown("grad_norm")
-        await pilot.hover(offset=(8, 10))
-        await shown("step 0")
-        await pilot.double_click(offset=(8, 10))
-        await shown("restore")
-        await pilot.click(offset=(28, 0))
-        await shown("Evidence")
-
-    pilot_through(scenes.sick(), runs_folder, script)
+def test_resizing_adds_charts_and_the_footer_follows_the_page(view):
+    viewer = view(scenes.sick(), size=(80, 24))
+    assert "grad_norm" not in viewer.look()
+    assert "grad_norm" in viewer.resize(200, 60)
+    assert "Enter restore" in viewer.mouse("double", 20, 12)
+    assert "Evidence" in viewer.mouse("click", *viewer.find("INPUT-BOUND"))
+    assert viewer.resize(40, 24).splitlines()[-1].split()[-4:] == ["?", "help", "q", "quit"]
 
 
-def test_news_is_drawn_without_a_key(runs_folder):
-    fake = scenes.empty()
-
-    async def script(pilot, shown):
-        await shown("Waiting for the first step")
-        fake.steps(42, loss=0.5)
-        fake.save(runs_folder)
-        await shown("step 42")
-
-    pilot_through(fake, runs_folder, script)
+def test_an_error_in_a_page_ends_the_app_and_is_kept_for_the_command(view, monkeypatch):
+    viewer = view(scenes.empty())
+    monkeypatch.setattr(RanksPage, "draw", lambda page: 1 / 0)
+    viewer.send_key("6")
+    assert viewer.wait_for_exit() == 1 and isinstance(viewer.app.failure, ZeroDivisionError)

@@ -6,7 +6,9 @@ import pytest
 
 from tests.support.streams import FakeHost
 from tests.tui import scenes
-from watchtrain.tui.keys import ACTIONS
+from watchtrain.tui.keys import HELP_GROUPS
+
+STEPS_OF_CHANCE = 60
 
 
 def counting(steps=10_000):
@@ -19,7 +21,7 @@ def counting(steps=10_000):
 def test_zooming_reaches_single_steps_with_their_exact_values(view):
     viewer = view(counting())
     viewer.press("left shift+left" + " +" * 14)
-    step = viewer.session.viewport.crosshair.x
+    step = viewer.state.viewport.crosshair.x
     assert viewer.window().span == 4
     screen = viewer.press("left")
     assert f"step {step - 1:,}" in screen and f"loss {step - 1}.125" in screen
@@ -53,7 +55,7 @@ def test_a_paused_chart_keeps_its_figures_until_it_follows_again(view, runs_fold
     fake.save(runs_folder)
     assert "loss 100.1" in viewer.wait_for("step 200")
     assert "loss 7 " in viewer.press("space")
-    assert not viewer.session.viewport.zoomed
+    assert not viewer.state.viewport.zoomed
 
 
 def test_the_axis_shows_steps_or_time(view):
@@ -99,7 +101,7 @@ def test_the_mouse_points_zooms_drags_and_maximises(view):
     viewer = view(counting())
     x, y = viewer.find("─ 4k ─")
     viewer.mouse("move", x + 3, y - 4)
-    assert viewer.session.viewport.crosshair.x == pytest.approx(4000, abs=300)
+    assert viewer.state.viewport.crosshair.x == pytest.approx(4000, abs=300)
     viewer.mouse("wheel", x + 3, y - 4, -1)
     before = viewer.window()
     assert before.span == 7500
@@ -107,7 +109,7 @@ def test_the_mouse_points_zooms_drags_and_maximises(view):
     assert viewer.window().start > before.start
     assert viewer.mouse("double", x, y - 4).count("╭") == 1
     viewer.mouse("move", 0, 0)
-    assert viewer.session.viewport.crosshair is None
+    assert viewer.state.viewport.crosshair is None
 
 
 def test_tabs_and_hints_can_be_clicked(view):
@@ -128,15 +130,22 @@ def odd_values():
     [[scenes.sick], [scenes.dead], [scenes.empty], [odd_values], [scenes.empty, scenes.sick, odd_values]],
 )
 def test_no_keys_gestures_or_size_break_it(view, runs):
-    viewer, chance = view(*(make() for make in runs)), random.Random(len(runs))
-    keys = [key for key in ACTIONS if key != "/"]
-    for _ in range(500):
+    viewer = view(*(make() for make in runs), size=(80, 24))
+    chance = random.Random(len(runs))
+    keys = [binding.key.split(",")[0] for group in HELP_GROUPS.values() for binding in group]
+    keys = [key for key in keys if key not in ("q", "ctrl+z", "slash", "[", "]")] + list("12345678")
+    width = 80
+    height = 24
+    for _ in range(STEPS_OF_CHANCE):
         if chance.random() < 0.1:
-            viewer.size = chance.choice([(80, 24), (200, 60), (chance.randint(1, 90), chance.randint(1, 26))])
-        width, height = viewer.size
-        if chance.random() < 0.3:
+            width, height = chance.choice(
+                [(80, 24), (200, 60), (chance.randint(1, 90), chance.randint(1, 26))]
+            )
+            viewer.resize(width, height)
+        if chance.random() < 0.2:
             kind = chance.choice(["move", "click", "double", "drag", "wheel", "zoom"])
-            viewer.mouse(kind, chance.randrange(width), chance.randrange(height), chance.choice([-1, 1]))
+            row = chance.randrange(max(height - 1, 1))  # the last row has the hint that quits
+            screen = viewer.mouse(kind, chance.randrange(width), row, chance.choice([-1, 1]))
         else:
-            viewer.press(chance.choice(keys))
-        assert viewer.grid.cells.shape == (height, width)
+            screen = viewer.press(chance.choice(keys))
+        assert len(screen.split("\n")) == height

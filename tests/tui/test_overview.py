@@ -99,7 +99,7 @@ def test_a_run_that_was_watched_to_its_end_stays(view, runs_folder):
     fake = scenes.empty("first")
     fake.save(runs_folder)
     viewer = view(None)
-    until(lambda: viewer.session.sources[0].seen_running)
+    until(lambda: viewer.state.readers[0].seen_running)
     fake.end()
     fake.save(runs_folder)
     scenes.empty("second").save(runs_folder)
@@ -108,7 +108,7 @@ def test_a_run_that_was_watched_to_its_end_stays(view, runs_folder):
 
 def test_a_read_that_hangs_is_shown_and_holds_up_no_key(view):
     viewer, released = view(scenes.healthy(epochs=1)), threading.Event()
-    viewer.session.sources[0].send(lambda feed: released.wait())
+    viewer.state.readers[0].send(lambda feed: released.wait())
     assert "live" not in viewer.wait_for("has had no answer for").splitlines()[0]
     assert "hottest lines" in viewer.press("4")
     released.set()

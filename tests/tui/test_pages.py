@@ -12,8 +12,8 @@ from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Trainer
 from watchtrain.records.stacks import Site, Stack, Stacks
-from watchtrain.tui.keys import GROUPS
-from watchtrain.tui.metric_panels import families
+from watchtrain.tui.keys import HELP_GROUPS
+from watchtrain.tui.panels import families
 
 
 @pytest.mark.parametrize(
@@ -184,9 +184,9 @@ def test_runs_are_listed_overlaid_and_opened(view, runs_folder):
 def test_every_key_is_in_the_help_and_in_the_docs(view):
     screen = view(scenes.empty()).press("?")
     page = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text()
-    for key in (key for keys in GROUPS.values() for key in keys):
-        assert key.help in screen
-        assert f"| `{key.label}` | {key.help} |" in page
+    for key in (key for keys in HELP_GROUPS.values() for key in keys if key.key_display):
+        assert key.tooltip in screen
+        assert f"| `{key.key_display}` | {key.tooltip} |" in page
 
 
 def test_the_lines_around_a_blamed_one_are_read_from_an_unchanged_file(lab, view):
@@ -196,3 +196,43 @@ def test_the_lines_around_a_blamed_one_are_read_from_an_unchanged_file(lab, view
     viewer = view(str(folder))
     viewer.press("3")
     assert "4 │ login('***', '***')" in viewer.wait_for("1 │ import watchtrain")
+
+
+def test_the_hottest_lines_of_trainer_and_workers_are_ranked_by_their_seconds(view):
+    fake = scenes.empty()
+    fake.steps(200, loss=1.0)
+    fake.sample(Site(scenes.BACKWARD, "", tables.TRAINING, False, False), 15.0)
+    fake.sample(Site(scenes.LOOP, "", tables.TRAINING, True, False), 5.0)
+    fake.sample(Site(scenes.DECODE, "", tables.TRAINING, False, True), 1.3)
+    assert re.findall(r"train\.py:(\d+)", view(fake).press("4")) == ["61", "58", "31"]
+
+
+@pytest.mark.parametrize("width", [60, 80, 160])
+def test_a_stalled_rank_is_called_stalled_and_its_line_is_whole(view, width):
+    fake = scenes.healthy(epochs=1)
+    fake.add(
+        Stacks(fake.now, "request", (Stack(0, 100, False, (scenes.DECODE,)),)),
+        Finding("stall", "critical", "No step for a minute", "", rank=0, step=fake.step, time=fake.now),
+    )
+    screen = view(fake, size=(width, 24)).press("6")
+    row = next(line for line in screen.splitlines() if line.startswith("▸"))
+    assert "▲ stalled" in row and "train.py:31" in row and "running" not in screen
+
+
+def test_a_long_table_scrolls_to_its_end_and_opens_a_row_on_a_double_click(view):
+    fake = FakeHost(ranks=range(100), world_size=100)
+    fake.steps(20, loss=1.0)
+    viewer = view(fake, size=(80, 24))
+    assert "stacks of rank 99" in viewer.press("6 end") and "▸   99" in viewer.look()
+    assert "stacks of rank 97" in viewer.mouse("click", *viewer.find("  97  "))
+    assert "CPU cores" in viewer.mouse("double", *viewer.find("  97  "))
+
+
+def test_users_text_stays_text_in_tables_titles_and_details(view):
+    text = "[b]\x1b[2J[/x][@click=app.quit]"
+    fake = scenes.empty()
+    fake.add(Finding("stall", "critical", text, text, evidence=(text,), step=0, time=fake.now))
+    viewer = view(fake)
+    assert viewer.look().count(r"[b]\x1b[2J[/x][@click=app.quit]") == 2
+    assert viewer.press("3").count(r"[b]\x1b[2J[/x][@click=app.quit]") == 4
+    assert "No metric matches “[/x]”" in viewer.press("/ [ / x ]")

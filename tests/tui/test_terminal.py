@@ -5,7 +5,6 @@ import operator
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import psutil
@@ -65,37 +64,23 @@ def wait_until_alike(terminal, viewer):
         assert shown == meant
 
 
-def test_changes_sent_cell_by_cell_add_up_to_the_screen_that_is_meant(lab, view):
+@pytest.mark.parametrize("env", [{}, {"SSH_CONNECTION": "127.0.0.1 50000 127.0.0.1 22"}])
+def test_partial_repaints_add_up_to_the_screen_that_is_meant(lab, view, env):
     viewer = view(scenes.dead("損失-run"), size=(100, 30))
-    with attach(lab, size=(100, 30), COLUMNS="80", LINES="24") as terminal:
+    with attach(lab, size=(100, 30), COLUMNS="80", LINES="24", **env) as terminal:
         wait_until_alike(terminal, viewer)
         for key in ("2", "5", "3", "1", "Left", "+", "+", "Enter"):
             terminal.press(key)
             viewer.press(key.lower())
             wait_until_alike(terminal, viewer)
-        viewer.size = 160, 48
-        terminal.resize(*viewer.size)
+        viewer.resize(160, 48)
+        terminal.resize(160, 48)
         wait_until_alike(terminal, viewer)
         # Written until it shows, as a late repaint for the resize may wipe it out.
         tty = Path(terminal.ask("pane_tty"))
         until(lambda: tty.write_text("\x1b[9;9Hstray output") and "stray output" in terminal.screen())
         terminal.press("C-l")
         wait_until_alike(terminal, viewer)
-
-
-def test_it_works_on_a_textual_whose_internals_have_changed(lab):
-    scenes.saved(scenes.sick(epochs=1), lab.runs)
-    source = """
-        import runpy, textual._xterm_parser, textual.drivers.linux_driver
-        del textual._xterm_parser.XTermParser
-        runpy.run_module("watchtrain", run_name="__main__")
-        """
-    with Terminal([sys.executable, lab.write(source), "attach"], lab.env) as terminal:
-        terminal.wait_for("INPUT-BOUND")
-        terminal.press("3")
-        terminal.wait_for("Evidence")
-        terminal.press("Escape")
-        terminal.wait_for("GPU use")
 
 
 @pytest.mark.parametrize(

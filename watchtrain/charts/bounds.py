@@ -25,11 +25,14 @@ def value_bounds(
         values = np.concatenate([part for line in lines for part in (line.lows, line.means, line.highs)])
         positive = values[values > 0]
         return (float(positive.min()), float(positive.max())) if len(positive) else None
-    low, high = min(line.lows.min() for line in lines), max(line.highs.max() for line in lines)
+    low = min(line.lows.min() for line in lines)
+    high = max(line.highs.max() for line in lines)
     usual = [_usual(line) for line in lines]
-    usual_low, usual_high = min(pair[0] for pair in usual), max(pair[1] for pair in usual)
+    usual_low = min(pair[0] for pair in usual)
+    usual_high = max(pair[1] for pair in usual)
     if from_zero:
-        low = usual_low = min(low, 0.0)
+        low = min(low, 0.0)
+        usual_low = min(low, 0.0)
     span = usual_high - usual_low or abs(usual_high)
     if span and not outliers:
         if high - usual_low > _FLATTENING * span:

@@ -31,21 +31,26 @@ def downsample(x: Floats, y: Floats, start: float, end: float, width: int) -> Bu
     """`x` never falls. `start` is the middle of the first column and `end` that of the last."""
     half = (end - start) / max(width - 1, 1) / 2
     bounds = x.searchsorted(np.linspace(start - half, end + half, width + 1))
-    first, stop = int(bounds[0]), int(bounds[-1])
+    first = int(bounds[0])
+    stop = int(bounds[-1])
     columns = np.flatnonzero(bounds[1:] > bounds[:-1])
-    inside, starts, counts = y[first:stop], bounds[columns] - first, np.diff(bounds)[columns]
+    inside = y[first:stop]
+    starts = bounds[columns] - first
+    counts = np.diff(bounds)[columns]
     with np.errstate(all="ignore"):
         lows, highs, sums = (ufunc.reduceat(inside, starts) for ufunc in (np.minimum, np.maximum, np.add))
         spoilt = ~(np.isfinite(lows) & np.isfinite(highs))
         if spoilt.any():
             # Only the stretch that needs it: this way is several times slower.
             stretch = slice(int(spoilt.argmax()), len(spoilt) - int(spoilt[::-1].argmax()))
-            offset, last = starts[stretch.start], stretch.stop - 1
+            offset = starts[stretch.start]
+            last = stretch.stop - 1
             values = inside[offset : starts[last] + counts[last]]
             parts = _of_finite(values, starts[stretch] - offset)
             lows[stretch], highs[stretch], sums[stretch], counts[stretch] = parts
         kept = counts > 0
-        lows, highs = lows[kept].clip(-LARGEST, LARGEST), highs[kept].clip(-LARGEST, LARGEST)
+        lows = lows[kept].clip(-LARGEST, LARGEST)
+        highs = highs[kept].clip(-LARGEST, LARGEST)
         means = np.fmin(np.fmax(sums[kept] / counts[kept], lows), highs)
     buckets = Buckets(columns[kept], lows, highs, means, counts[kept], columns[spoilt])
     if 0 < first < len(x) and bounds[1] == first:
@@ -95,7 +100,8 @@ def smoothed(buckets: Buckets, radius: float) -> Floats:
 def _of_finite(values: Floats, starts: Indices) -> tuple[Floats, Floats, Floats, Indices]:
     finite = np.isfinite(values)
     known = np.where(finite, values, np.nan)
-    lows, highs = np.fmin.reduceat(known, starts), np.fmax.reduceat(known, starts)
+    lows = np.fmin.reduceat(known, starts)
+    highs = np.fmax.reduceat(known, starts)
     known[~finite] = 0
     return lows, highs, np.add.reduceat(known, starts), np.add.reduceat(finite, starts, dtype=np.intp)
 

@@ -4,11 +4,15 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from watchtrain.charts.buckets import Indices
-from watchtrain.charts.grid import INK_SHIFT, Cells
 from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN
 from watchtrain.records.rows import Floats
+
+# A cell has its character's code point in the low bits, and the number of its colour above them.
+Cells = NDArray[np.uint32]
+COLOR_SHIFT = 24
 
 BRAILLE = 0x2800
 DOT_BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # left and right, from the bottom up
@@ -34,12 +38,14 @@ def joined(columns: Indices, bottoms: Floats, tops: Floats, gaps: Indices) -> St
     every = np.arange(columns[0], columns[-1] + 1)
     linked = gaps.searchsorted(columns[1:]) == gaps.searchsorted(columns[:-1], "right")
     onward = np.repeat(linked, np.diff(columns))  # whether each column is joined to the next
-    lows, highs = np.interp(every, columns, bottoms), np.interp(every, columns, tops)
+    lows = np.interp(every, columns, bottoms)
+    highs = np.interp(every, columns, tops)
     # Neighbours that do not overlap meet halfway.
     meeting = (np.maximum(lows[:-1], lows[1:]) + np.minimum(highs[:-1], highs[1:])) / 2
     meeting[~onward] = np.nan
     for side in (slice(None, -1), slice(1, None)):
-        lows[side], highs[side] = np.fmin(lows[side], meeting + 0.49), np.fmax(highs[side], meeting - 0.49)
+        lows[side] = np.fmin(lows[side], meeting + 0.49)
+        highs[side] = np.fmax(highs[side], meeting - 0.49)
     drawn = np.append(onward, True)
     drawn[columns - columns[0]] = True
     return Strokes(every[drawn], lows[drawn], highs[drawn])
@@ -64,17 +70,18 @@ def dots(strokes: Strokes, rows: int, width: int) -> Cells:
 
 
 def paint(cells: Cells, layers: Iterable[tuple[Strokes, int]]) -> None:
-    """Strokes, each with its ink, in place of what the cells held.
+    """Strokes, each with its colour, in place of what the cells held.
 
     A cell has one colour. Where strokes meet, all keep their dots, and take turns to give the colour,
     so that a line which runs along another does not hide it.
     """
     together = np.zeros(cells.shape, np.uint32)
-    inks, met = together.copy(), np.zeros(cells.shape, np.intp)
+    colors = together.copy()
+    met = np.zeros(cells.shape, np.intp)
     turns = np.arange(cells.shape[1]) // _CELLS_PER_TURN
-    for strokes, ink in layers:
+    for strokes, color in layers:
         bits = dots(strokes, *cells.shape)
         met += bits > 0
-        inks[(bits > 0) & (turns % met.clip(1) == 0)] = ink << INK_SHIFT
+        colors[(bits > 0) & (turns % met.clip(1) == 0)] = color << COLOR_SHIFT
         together |= bits
-    np.copyto(cells, together | inks | np.uint32(BRAILLE), where=together > 0)
+    np.copyto(cells, together | colors | np.uint32(BRAILLE), where=together > 0)

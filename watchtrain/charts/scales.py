@@ -9,7 +9,8 @@ import numpy as np
 from watchtrain.charts.units import NUMBER, Unit
 from watchtrain.records.rows import Floats
 
-DOTS_ACROSS, DOTS_DOWN = 2, 4  # in a braille cell
+DOTS_ACROSS = 2
+DOTS_DOWN = 4
 
 _ROUND = (1, 2, 2.5, 4, 5)
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
@@ -53,15 +54,18 @@ def linear_scale(low: float, high: float, rows: int, unit: Unit) -> Scale:
     magnitude = max(abs(low), abs(high))
     if high - low <= max(magnitude * 1e-9, _SMALLEST):
         margin = magnitude / 10 if magnitude > _SMALLEST else 1.0
-        low, high = low - margin * (low != 0), high + margin
+        low = low - margin * (low != 0)
+        high = high + margin
     size, suffix = _multiple(unit, max(abs(low), abs(high)))
-    low, high, gaps = low / size, high / size, max(rows - 1, 1)
+    low = low / size
+    high = high / size
+    gaps = max(rows - 1, 1)
     choices = []
     for apart in range(min(max(gaps // 6, 2), gaps), min(4 + gaps // 8, gaps) + 1):
         for tick in round_sizes((high - low) / (gaps + 0.5) * apart):
             first = math.floor(low / (tick / apart) + 0.25)
             if (first + gaps + 0.5) * tick / apart >= high:
-                missing = max(2 + (rows >= 8) - len(range(-first % apart, rows, apart)), 0)
+                missing = max((3 if rows >= 8 else 2) - len(range(-first % apart, rows, apart)), 0)
                 odd = f"{tick:.1e}"[:3] in ("2.5", "4.0")
                 choices.append((missing, float(f"{tick / apart:.12g}"), odd, -apart, first, tick))
                 break
@@ -74,7 +78,8 @@ def linear_scale(low: float, high: float, rows: int, unit: Unit) -> Scale:
 
 def log_scale(low: float, high: float, rows: int, unit: Unit) -> Scale:
     """Both bounds are above zero."""
-    bottom, top = math.log10(max(low, _SMALLEST)), math.log10(max(high, _SMALLEST))
+    bottom = math.log10(max(low, _SMALLEST))
+    top = math.log10(max(high, _SMALLEST))
     margin = (top - bottom) / 50 if top - bottom > 1e-9 else 0.5
     scale = Scale(bottom - margin, top + margin, rows, True, ())
     decades = range(math.floor(scale.low), math.ceil(scale.high) + 1)
@@ -116,11 +121,12 @@ def time_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]
 
 def clock(seconds: float) -> str:
     """Time since the start, such as `1h30m`."""
-    rest, parts = round(abs(seconds), 3), []
+    rest = round(abs(seconds), 3)
+    parts = []
     for size, suffix in ((_DAY_SECONDS, "d"), (3600, "h"), (60, "m")):
         count, rest = divmod(rest, size)
         parts += [f"{count:.0f}{suffix}"] if count else []
-    return "-" * (seconds < 0) + "".join(parts) + (f"{rest:.5g}s" if rest or not parts else "")
+    return ("-" if seconds < 0 else "") + "".join(parts) + (f"{rest:.5g}s" if rest or not parts else "")
 
 
 def _multiples_within(tick: float, start: float, end: float) -> list[float]:

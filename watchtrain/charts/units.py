@@ -30,6 +30,10 @@ def _suffixed(suffix: str) -> Callable[[float], str]:
     return lambda value: f"{value:.0f}{suffix}" if math.isfinite(value) else formatting.UNKNOWN
 
 
+def _rate(value: float) -> str:
+    return f"{formatting.size(value)}/s" if math.isfinite(value) else formatting.UNKNOWN
+
+
 def _cores(value: float) -> str:
     return f"{round(value, 2 if value < 1 else 1):g}" if math.isfinite(value) else formatting.UNKNOWN
 
@@ -39,7 +43,7 @@ _SIZES = tuple((1024.0**power, suffix) for power, suffix in enumerate(("B", "KiB
 NUMBER = Unit(formatting.number, ((1, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")), from_zero=False)
 SECONDS = Unit(formatting.duration, ((1e-6, "µs"), (1e-3, "ms"), (1, "s")))
 BYTES = Unit(formatting.size, _SIZES)
-BYTES_PER_SECOND = Unit(lambda value: formatting.size(value) + "/s" * math.isfinite(value), _SIZES)
+BYTES_PER_SECOND = Unit(_rate, _SIZES)
 SHARE = Unit(formatting.percent, ((0.01, "%"),))
 CORES = Unit(_cores, ((1, ""),))
 WATTS = Unit(_suffixed(" W"), ((1, "W"),))

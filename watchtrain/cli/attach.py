@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from typing import Literal
 
 from watchtrain.cli import faults
@@ -13,6 +14,8 @@ from watchtrain.cli.arguments import RUN_HELP, not_empty
 from watchtrain.runs.feed import NoRunYet, RunError
 
 _MAX_RUNS = 8
+# Textual makes thousands of objects for a frame, so Python's usual 700 would collect several times in each.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _LIGHT_BACKGROUNDS = ("7", "15")
 
 
@@ -37,46 +40,59 @@ def run(arguments: argparse.Namespace) -> int:
         return follow(arguments.runs)
     if len(arguments.runs) > _MAX_RUNS:
         raise RunError(f"at most {_MAX_RUNS} runs can be overlaid, not {len(arguments.runs)}")
-    os.environ.setdefault("ESCDELAY", "25")  # milliseconds; read by Textual as it is imported
+    # Textual reads these as it is imported: the milliseconds that it waits after Esc, and how soon it may
+    # paint again. At its own 60 frames a second, a key's answer could wait 17 ms for its turn.
+    os.environ.setdefault("ESCDELAY", "25")
+    os.environ.setdefault("TEXTUAL_FPS", "500")
     for name in ("COLUMNS", "LINES"):  # Textual would take an exported size over the terminal's, for good
         os.environ.pop(name, None)
     gc.disable()  # imports make many objects and no garbage
 
     from watchtrain.runs.sources import open_feed
-    from watchtrain.tui.source import Source
+    from watchtrain.tui.reader import RunReader
 
-    sources: list[Source] = []
+    readers: list[RunReader] = []
     failures: list[BaseException] = []
 
     def note_failure(failure: threading.ExceptHookArgs) -> None:
         """Of a thread that reads a run. The dashboard would otherwise wait for it for ever."""
         failures.append(failure.exc_value or failure.exc_type())
-        for source in sources:
-            source.error = faults.describe(failures[0])
+        for reader in readers:
+            reader.error = faults.describe(failures[0])
 
     threading.excepthook = note_failure
     for reference in list(dict.fromkeys(arguments.runs)) or [None]:
         # Now, while ssh can still ask for a password. The run is then read while Textual is imported.
         try:
-            sources.append(Source(reference, open_feed(reference)))
+            readers.append(RunReader(reference, open_feed(reference)))
         except NoRunYet:
-            sources.append(Source(reference))
+            readers.append(RunReader(reference))
 
     from watchtrain.tui.app import DashboardApp
 
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
-    for source in sources:
-        if source.error and not source.run:
-            raise RunError(source.error)
+    sys.setswitchinterval(0.001)  # Textual reads and writes on threads, which would wait 5 ms for their turn
+    for reader in readers:
+        if reader.error and not reader.run:
+            raise RunError(reader.error)
     light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in _LIGHT_BACKGROUNDS
     glyphs = arguments.glyphs or _glyphs_of_terminal()
-    app = DashboardApp(sources, light=arguments.theme == "light" if arguments.theme else light, glyphs=glyphs)
+    app = DashboardApp(readers, light=arguments.theme == "light" if arguments.theme else light, glyphs=glyphs)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the terminal is put back in order
+    threading.Thread(target=_exit_with_terminal, name="terminal", daemon=True).start()
     app.run()
     if failure := app.failure or next(iter(failures), None):
         raise failure
     return app.return_code or 0
+
+
+def _exit_with_terminal() -> None:
+    """Where SIGHUP is ignored, Textual would keep reading from a terminal that is gone."""
+    while sys.__stdin__ and sys.__stdin__.isatty():
+        time.sleep(1)
+    os._exit(128 + signal.SIGHUP)  # an orderly exit would wait to write to it
 
 
 def _glyphs_of_terminal() -> Literal["braille", "blocks", "ascii"]:

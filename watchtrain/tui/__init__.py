@@ -1,1 +1,1 @@
-"""The dashboard. Pages draw into a grid of cells, and one Textual widget shows the grid."""
+"""The dashboard. Pages draw into a canvas of cells, and one Textual widget shows the canvas."""

@@ -1,186 +1,363 @@
-"""Connects the dashboard to a terminal: keys and mouse in, frames out."""
+"""The Textual app: the tabs, header and footer around the pages, and when they are redrawn."""
 
 import asyncio
 import contextlib
 import os
 import signal
 import time
-from typing import ClassVar, get_args
+from collections.abc import Sequence
+from typing import Any, ClassVar, get_args
 
-from textual import events
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
-from textual.driver import Driver
+from textual.binding import BindingType
+from textual.containers import Horizontal
+from textual.filter import LineFilter
+from textual.message import Message
+from textual.screen import Screen
+from textual.widget import Widget
+from textual.widgets import ContentSwitcher, Tab, Tabs
 
 from watchtrain.common.formatting import printable
 from watchtrain.runs.feed import RunError
 from watchtrain.runs.sources import list_runs
-from watchtrain.tui.canvas import Canvas
-from watchtrain.tui.dashboard import Dashboard
-from watchtrain.tui.driver import prompt_driver
-from watchtrain.tui.glyphs import Glyphs, restricted
-from watchtrain.tui.pages.page import Mouse
-from watchtrain.tui.palettes import Palette
-from watchtrain.tui.session import Session
-from watchtrain.tui.source import RUNS_LOCK, Source
+from watchtrain.tui.header import RunHeader, age_line
+from watchtrain.tui.keys import APP_KEYS, key
+from watchtrain.tui.pages.base import Page
+from watchtrain.tui.pages.findings import FindingsPage
+from watchtrain.tui.pages.help import HelpPage, WaitingPage
+from watchtrain.tui.pages.log import LogPage
+from watchtrain.tui.pages.metrics import MetricsPage
+from watchtrain.tui.pages.overview import OverviewPage
+from watchtrain.tui.pages.ranks import RanksPage
+from watchtrain.tui.pages.runs import RunsPage
+from watchtrain.tui.pages.system import SystemPage
+from watchtrain.tui.pages.time import TimePage
+from watchtrain.tui.reader import RUNS_LOCK, RunReader
+from watchtrain.tui.state import DashboardState
+from watchtrain.tui.theme import GLYPH_FILTERS, Glyphs, Palette, textual_theme
+from watchtrain.tui.widgets import HintBar, TextView
 
-# News is drawn at once, but no sooner than this after the last frame, and for at most this share of the time.
+# A page that is listed here gets a tab and a number key.
+TAB_PAGES: tuple[type[Page], ...] = (
+    OverviewPage,
+    MetricsPage,
+    FindingsPage,
+    TimePage,
+    SystemPage,
+    RanksPage,
+    LogPage,
+    RunsPage,
+)
+_TITLES = [page.TITLE for page in TAB_PAGES]
+_ALL_PAGES: tuple[type[Page], ...] = (*TAB_PAGES, HelpPage, WaitingPage)
+_PAGES = {page.TITLE: page for page in _ALL_PAGES}
+
+# News is drawn at once, but no sooner than this after the last frame, and in at most this share of the time.
 _FRAME_SECONDS = 0.09
-_DRAWING_SHARE = 0.05
-_LONGEST_WAIT_SECONDS = 1.0  # readings, ages and messages change without news
+_DRAWING_SHARE = 0.03  # Textual takes about as long again to paint
+_TICK_SECONDS = 1.0  # readings, ages and messages change without news
 _CATCH_UP_SECONDS = 0.5
-# What news may send over a remote login before pictures wait their turn. Figures and keys never wait.
-_REMOTE_BYTES_PER_SECOND = 1200
-_LONGEST_BACKLOG_SECONDS = 10.0
+# Over SSH, plots wait while the output is above this rate. It stays under `wandb leet`'s 2.5 kB/s.
+_SSH_BYTES_PER_SECOND = 1500
+_MAX_BACKLOG_SECONDS = 10.0
+_SLICES = 16  # with the gaps between them, 256 columns
+_AGE_COLUMNS = 9  # as in the stylesheet
+
+
+class _CoveredScreen(Screen[None]):
+    BLANK = True  # so that Textual spends no time on what lies behind the widgets
+
+
+class _Slice(Widget):
+    BLANK = True
 
 
 class DashboardApp(App[None]):
     TITLE = "watchtrain"
+    CSS_PATH = "dashboard.tcss"
+    AUTO_FOCUS = None
+    ALLOW_SELECT = False  # dragging pans the charts
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(key(str(number), f"page({title!r})") for number, title in enumerate(_TITLES, 1)),
+        *APP_KEYS,
+    ]
 
-    def __init__(self, sources: list[Source], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
+    class Changed(Message):
+        """The user changed something with the mouse or the filter."""
+
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, DashboardApp.Changed)
+
+    def __init__(self, readers: list[RunReader], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
         super().__init__(ansi_color=True)
-        self._light, self._glyphs = light, glyphs
+        self.animation_level = "none"
         self.failure: Exception | None = None  # what ended it, for the command to tell
-        self._canvas = Canvas()
-        self._events: asyncio.AbstractEventLoop | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._rested_at = self._link_free_at = 0.0
-        self._remote_login = "SSH_CONNECTION" in os.environ
-        self._dragged_from: int | None = None
-        self._session = Session(sources, self._on_news)
-        self._dashboard = Dashboard(self._session)
-
-    def get_driver_class(self) -> type[Driver]:
-        return prompt_driver(
-            super().get_driver_class(), lambda driver: setattr(self._canvas, "driver", driver)
-        )
-
-    def compose(self) -> ComposeResult:
-        yield self._canvas
-
-    def _fatal_error(self) -> None:
-        """Textual's own prints a traceback with every local variable."""
-        self.failure = self._exception
-        self.panic()
-
-    def on_mount(self) -> None:
-        self._events = asyncio.get_running_loop()
-        self.app_resume_signal.subscribe(self._canvas, lambda _: self._canvas.refresh())
-        if not self.is_headless:
-            self._events.add_signal_handler(signal.SIGTERM, self.exit)  # leaves the terminal in order
-        self._draw()
-
-    def on_unmount(self) -> None:
-        self._events = None
-        if self._timer:
-            self._timer.cancel()
-        self._session.watch([])
-
-    def on_resize(self, event: events.Resize) -> None:
-        self._canvas.refresh()  # a terminal that shrank and grew back has lost cells, at the same size
-        self._draw_by(0)
-
-    def on_key(self, event: events.Key) -> None:
-        with RUNS_LOCK:
-            action = self._dashboard.key(event.key, event.character)
-        self._act(action)
-        # At once, as the next key may depend on what this one brings into view.
-        self._draw()
+        self.state = DashboardState(readers, self._on_news, lambda: self.post_message(self.Changed()))
+        self.state.glyphs = glyphs
+        self.state.over_ssh = "SSH_CONNECTION" in os.environ
+        self._use_palette(self._palette_for(light))
+        self.stylesheet.set_variables(self.get_css_variables())
+        self.page: Page | None = None
+        self._pages: dict[str, Page] = {}  # each is mounted when it is first shown
+        self._before_help = self.state.page
+        self._event_loop: asyncio.AbstractEventLoop | None = None
+        self._news = asyncio.Event()
+        self._drawing = asyncio.Lock()
+        self._painted = False
+        self._drawn_runs: object = None
+        self._page_drawn_at = 0.0
         self._link_free_at = 0.0
 
-    def on_mouse_down(self, event: events.MouseDown) -> None:
-        self._dragged_from = event.screen_x
+    def get_default_screen(self) -> Screen[None]:
+        return _CoveredScreen()
 
-    def on_mouse_move(self, event: events.MouseMove) -> None:
-        if event.button and self._dragged_from is not None:
-            distance, self._dragged_from = event.screen_x - self._dragged_from, event.screen_x
-            self._point(Mouse("drag", event.screen_x, event.screen_y, distance))
-        else:
-            self._point(Mouse("move", event.screen_x, event.screen_y))
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        glyphs = GLYPH_FILTERS[self.state.glyphs]
+        return [*super().get_line_filters(), glyphs] if glyphs.enabled else super().get_line_filters()
 
-    def on_click(self, event: events.Click) -> None:
-        self._point(Mouse("double" if event.chain == 2 else "click", event.screen_x, event.screen_y))
-
-    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
-        self._point(Mouse("zoom" if event.ctrl else "wheel", event.screen_x, event.screen_y, 1))
-
-    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
-        self._point(Mouse("zoom" if event.ctrl else "wheel", event.screen_x, event.screen_y, -1))
-
-    def _point(self, event: Mouse) -> None:
+    def compose(self) -> ComposeResult:
         with RUNS_LOCK:
-            action = self._dashboard.mouse(event)
-        self._act(action)
-        self._draw_by(0)
+            self.state.update()
+        self._tab_labels = self._label_tabs()
+        self._tabs = Tabs(*(Tab(label, id=f"tab-{title}") for title, label in self._tab_labels.items()))
+        self._tabs.can_focus = False
+        self._age = TextView(self.state, id="age")
+        self._header = RunHeader(self.state)
+        self._switcher = ContentSwitcher()
+        self._hints = HintBar(self.state)
+        yield Horizontal(self._tabs, self._age, id="top")
+        yield self._header
+        yield self._switcher
+        yield self._hints
 
-    def _act(self, action: str | None) -> None:
-        if action == "quit":
-            self.exit()
-        elif action == "theme":
-            self._light = not self._light
-        elif action == "glyphs":
-            kinds = get_args(Glyphs)
-            self._glyphs = kinds[(kinds.index(self._glyphs) + 1) % len(kinds)]
-            self._session.say(f"Drawing with {self._glyphs}")
-        elif action == "repaint":
-            self._canvas.refresh()
-        elif action == "log_in":
-            self._log_in()
+    async def on_mount(self) -> None:
+        self._event_loop = asyncio.get_running_loop()
+        self.app_resume_signal.subscribe(self.screen, lambda _: self.action_repaint())
+        if not self.is_headless:
+            self._event_loop.add_signal_handler(signal.SIGTERM, self.exit)  # leaves the terminal in order
+        await self.redraw()
 
-    def _log_in(self) -> None:
+    def on_ready(self) -> None:
+        self._painted = True
+        self.run_worker(self._follow_news())
+        if self.state.over_ssh:
+            self.call_after_refresh(self._mount_slices)
+
+    def on_unmount(self) -> None:
+        self._event_loop = None
+        self.state.watch([])
+
+    def on_resize(self) -> None:
+        if self._painted:
+            self.action_repaint()  # a terminal that shrank and grew back has lost cells, at the same size
+            self.state.on_change()
+
+    async def on_dashboard_app_changed(self) -> None:
+        await self.redraw()
+
+    async def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
+        # The message for a tab that a key activated may arrive after the next key.
+        title = (event.tab.id or "").removeprefix("tab-")
+        if event.tab.id == self._tabs.active and title != self.state.page:
+            self.state.page = title
+            await self.redraw()
+
+    async def run_action(self, *arguments: Any, **options: Any) -> bool:
+        """Actions may read the runs, and are followed by a redraw."""
+        self.state.say("")
+        try:
+            with RUNS_LOCK:
+                handled = await super().run_action(*arguments, **options)
+        except Exception as error:
+            self._fail(error)
+            return True
+        if handled:
+            await self.redraw()
+        return handled
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        typing = self.page is not None and self.page.typing
+        return not typing or action in ("quit", "repaint", "suspend_process")
+
+    async def redraw(self, *, for_news: bool = False) -> None:
+        try:
+            async with self._drawing:
+                with RUNS_LOCK:
+                    self.state.update()
+                needs_run = _PAGES[self.state.page].NEEDS_RUN
+                title = WaitingPage.TITLE if needs_run and not self.state.runs else self.state.page
+                if self.page and title == self.page.TITLE:
+                    self._draw(self.page, for_news)
+                    return
+                with self.batch_update():
+                    self._draw(await self._switch_to(title), for_news=False)
+        except Exception as error:
+            self._fail(error)
+
+    def action_page(self, title: str) -> None:
+        self.state.page = title
+
+    def action_turn_page(self, distance: int) -> None:
+        title = self.state.page if self.state.page in _TITLES else self._before_help
+        self.state.page = _TITLES[(_TITLES.index(title) + distance) % len(_TITLES)]
+
+    def action_help(self) -> None:
+        if self.state.page == HelpPage.TITLE:
+            self.state.page = self._before_help
+        else:
+            self._before_help = self.state.page
+            self.state.page = HelpPage.TITLE
+
+    async def action_back(self) -> None:
+        if self.state.page == HelpPage.TITLE:
+            self.action_help()
+        elif self.page and not self.page.back():
+            self.state.page = OverviewPage.TITLE
+
+    async def action_filter(self) -> None:
+        if self.page and not self.page.FILTERS:
+            self.state.page = MetricsPage.TITLE
+            await self.redraw()
+        if self.page and self.page.FILTERS:
+            self.page.edit_filter()
+
+    def action_stacks(self) -> None:
+        if self.state.runs:
+            self.state.page = RanksPage.TITLE
+            self.state.request_stacks()
+
+    def action_toggle_theme(self) -> None:
+        self._use_palette(self._palette_for(light=self.state.palette != "light"))
+
+    def action_next_glyphs(self) -> None:
+        kinds = get_args(Glyphs)
+        self.state.glyphs = kinds[(kinds.index(self.state.glyphs) + 1) % len(kinds)]
+        self.state.say(f"Drawing with {self.state.glyphs}")
+        for widget in self.screen.query("*"):
+            widget.refresh()
+
+    def action_repaint(self) -> None:
+        self.screen.refresh()
+
+    def action_log_in(self) -> None:
         """ssh may ask for a password only on this thread, and needs the terminal for it."""
-        if not self._session.remote_hosts:
-            self._session.say("No run here is on another host")
+        if not self.state.remote_hosts:
+            self.state.say("No run here is on another host")
             return
         with self.suspend():
             usual = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C at the prompt ends only ssh
-            for host in self._session.remote_hosts:
+            for host in self.state.remote_hosts:
                 print(f"watchtrain: logging in to {printable(host)}", flush=True)
                 try:
                     list_runs(host)
                 except RunError as error:
-                    self._session.say(str(error))
+                    self.state.say(str(error))
             signal.signal(signal.SIGINT, usual)
 
-    @property
-    def _palette(self) -> Palette:
+    def _fail(self, error: Exception) -> None:
+        """Left to Textual, the error would be printed with every local variable."""
+        self.failure = self.failure or error
+        self.exit(return_code=1)
+
+    def _palette_for(self, light: bool) -> Palette:
         if self.no_color or self.console.color_system is None:
             return "none"
         if self.console.color_system == "standard":
             return "16"
-        return "light" if self._light else "dark"
+        return "light" if light else "dark"
+
+    def _use_palette(self, palette: Palette) -> None:
+        self.state.palette = palette
+        theme = textual_theme(palette)
+        self.register_theme(theme)
+        self.theme = theme.name
+        self.ansi_color = palette in ("16", "none")
+
+    async def _mount_slices(self) -> None:
+        """Textual resends a changed row from the nearest edge of a widget, even of a covered one.
+
+        Narrow widgets behind everything else therefore keep it from sending whole rows of the charts.
+        """
+        await self.screen.mount(Horizontal(*(_Slice() for _ in range(_SLICES)), id="slices"))
 
     def _on_news(self) -> None:
-        """From any thread."""
-        if loop := self._events:
+        """Called on any thread."""
+        if loop := self._event_loop:
             with contextlib.suppress(RuntimeError):  # the loop has just closed
-                loop.call_soon_threadsafe(lambda: self._draw_by(self._rested_at))
+                loop.call_soon_threadsafe(self._news.set)
 
-    def _draw_by(self, moment: float) -> None:
-        """On the event loop's clock."""
-        if self._events and (self._timer is None or moment < self._timer.when()):
-            if self._timer:
-                self._timer.cancel()
-            self._timer = self._events.call_at(moment, self.call_next, self._draw)
+    async def _follow_news(self) -> None:
+        """Every pass sets the alarm for the next, so news that came too early is late by a tick at worst."""
+        loop = asyncio.get_running_loop()
+        while True:
+            started = loop.time()
+            cpu_before = time.thread_time()
+            self._news.clear()
+            await self.redraw(for_news=True)
+            # Over SSH the frames between two ticks are cheap, and need not wait after a costly one.
+            rest = 0.0 if self.state.over_ssh else (time.thread_time() - cpu_before) / _DRAWING_SHARE
+            behind = self.page and self.page.behind and not self.state.over_ssh
+            alarm = loop.call_at(started + (_CATCH_UP_SECONDS if behind else _TICK_SECONDS), self._news.set)
+            await asyncio.sleep(started + min(max(rest, _FRAME_SECONDS), _TICK_SECONDS) - loop.time())
+            await self._news.wait()
+            alarm.cancel()
 
-    def _draw(self) -> None:
-        if self._events is None:
-            return
-        if self._timer:
-            self._timer.cancel()
-        self._timer, started, used = None, self._events.time(), time.thread_time()
-        busy = self._remote_login and started < self._link_free_at
-        self._session.viewport.link = "busy" if busy else "free" if self._remote_login else None
+    async def _switch_to(self, title: str) -> Page:
+        if title not in self._pages:
+            self._pages[title] = _PAGES[title](self.state)
+            await self._switcher.add_content(self._pages[title])
+        self.page = self._pages[title]
+        self._switcher.current = title
+        self.screen.set_focus(self.page, scroll_visible=False)
+        return self.page
+
+    def _draw(self, page: Page, for_news: bool) -> None:
+        now = time.monotonic()
+        state = self.state
+        if not for_news:
+            self._link_free_at = 0.0
+        state.viewport.link = ("busy" if now < self._link_free_at else "free") if state.over_ssh else None
+        state.bytes_sent = 0
+        # Over SSH only the step count follows every frame, and the rest is drawn once a tick.
+        steps_only = for_news and state.over_ssh and now < self._page_drawn_at + 0.95 * _TICK_SECONDS
         with RUNS_LOCK:
-            grid = self._dashboard.draw(*self.size)
-        sent = self._canvas.show(restricted(grid.cells, self._glyphs), self._palette)
-        backlog = max(self._link_free_at - started, 0) + sent / _REMOTE_BYTES_PER_SECOND
-        self._link_free_at = started + min(backlog, _LONGEST_BACKLOG_SECONDS)
-        rest = (time.thread_time() - used) / _DRAWING_SHARE
-        self._rested_at = started + min(max(_FRAME_SECONDS, rest), _LONGEST_WAIT_SECONDS)
-        self._draw_by(
-            started
-            + (_CATCH_UP_SECONDS if self._dashboard.page.behind and not busy else _LONGEST_WAIT_SECONDS)
-        )
+            if steps_only:
+                self._header.show_steps()
+            else:
+                self._page_drawn_at = now
+                self._header.redraw()
+                runs = [(view.run, view.run.revision, view.state) for view in state.runs]
+                if not for_news or page.POLLS or page.behind or runs != self._drawn_runs:
+                    self._drawn_runs = runs
+                    page.redraw()
+                self._draw_tabs()
+                self._hints.show([("keep", ""), ("discard", "")] if page.typing else page.hints())
+        backlog = max(self._link_free_at - now, 0) + state.bytes_sent / _SSH_BYTES_PER_SECOND
+        self._link_free_at = now + min(backlog, _MAX_BACKLOG_SECONDS)
+
+    def _draw_tabs(self) -> None:
+        for title, label in self._label_tabs().items():
+            if label != self._tab_labels[title]:
+                self._tab_labels[title] = label
+                self._tabs.query_one(f"#tab-{title}", Tab).label = label
+        active = f"tab-{self.state.page}" if self.state.page in _TITLES else ""
+        if active != self._tabs.active:  # setting it takes a millisecond, even to the same value
+            self._tabs.active = active
+        self._age.show([age_line(self.state)])
+
+    def _label_tabs(self) -> dict[str, str]:
+        """Markup, by title. On a narrow screen only the current tab has its name."""
+        labels = {}
+        current = self.state.page
+        findings = sum(len(view.active) for view in self.state.runs)
+        spare = self.size.width - _AGE_COLUMNS - sum(len(f" 1 {title}") for title in _TITLES)
+        roomy = spare >= len(_TITLES) + len(" (99)")
+        for number, title in enumerate(_TITLES, 1):
+            label = f" [$muted]{number}[/]"
+            if spare >= 0 or title == current:
+                label += f" {title}"
+            if roomy:
+                label += f" [b $warning]({findings})[/] " if findings and title == FindingsPage.TITLE else " "
+            labels[title] = label
+        return labels

@@ -1,69 +1,66 @@
-"""One table for what each key does, the footer's hints and the help page."""
+"""The key bindings. The footer and the help page are made from them."""
 
-from typing import NamedTuple
+from textual.binding import Binding
 
-
-class Key(NamedTuple):
-    actions: dict[str, str]  # by Textual's name for the key, or by the character that it types
-    label: str
-    hint: str
-    help: str
+Hint = tuple[str, str]  # for the footer: an action, and its wording if that is not the binding's own
 
 
-def _one(action: str, keys: str, label: str, hint: str, help: str) -> Key:
-    return Key(dict.fromkeys(keys.split(), action), label, hint, help)
+def key(keys: str, action: str, label: str = "", hint: str = "", help: str = "") -> Binding:
+    """Of two keys that share a line of the help page, only the first has a `label` and `help`."""
+    # Textual runs priority bindings in the order of the keys, even when a slow link delivers them together.
+    return Binding(keys, action, hint, show=False, key_display=label or None, priority=True, tooltip=help)
 
 
-def _two(actions: str, first: str, second: str, label: str, hint: str, help: str) -> Key:
-    one, other = actions.split()
-    return Key(dict.fromkeys(first.split(), one) | dict.fromkeys(second.split(), other), label, hint, help)
+APP_KEYS = [
+    key("[", "turn_page(-1)", "[ ]", "", "Previous, next page"),
+    key("]", "turn_page(1)"),
+    key("escape,backspace", "back", "Esc", "back", "Back, one thing at a time (also Backspace)"),
+    key("slash", "filter", "/", "filter", "Filter metrics, log lines or runs"),
+    key("d", "stacks", "d", "take stacks", "Take every process's stack now"),
+    key("c", "log_in", "c", "", "Connect again, where ssh needs a password"),
+    key("t", "toggle_theme", "t", "", "Dark or light"),
+    key("b", "next_glyphs", "b", "", "Braille, blocks or ASCII"),
+    key("ctrl+l", "repaint", "Ctrl L", "", "Paint the screen anew"),
+    key("ctrl+z", "suspend_process"),
+    key("question_mark", "help", "?", "help", "List the keys"),
+    key("q,ctrl+c", "quit", "q", "quit", "Quit; the run goes on"),
+]
 
+PAGE_KEYS = [
+    key("down,j", "move(1)", "↑↓", "choose", "Choose a chart or row; scroll (also k j)"),
+    key("up,k", "move(-1)"),
+    key("pagedown", "move_screen(1)", "PgUp PgDn", "scroll", "Scroll by a screen"),
+    key("pageup", "move_screen(-1)"),
+    key("end,G", "move_to_end(1)", "Home End", "ends", "First, last step or row (also g G)"),
+    key("home,g", "move_to_end(-1)"),
+    key("enter,m", "open", "Enter", "maximise", "Maximise a chart; open a finding, rank or run"),
+]
 
-GROUPS: dict[str, tuple[Key, ...]] = {
-    "Everywhere": (
-        Key({str(number): f"page {number}" for number in range(1, 9)}, "1…8", "", "Go to a page"),
-        _two("previous_page next_page", "[", "]", "[ ]", "", "Previous, next page"),
-        _two("up down", "up k", "down j", "↑↓", "choose", "Choose a chart or row; scroll (also k j)"),
-        _two("page_up page_down", "pageup", "pagedown", "PgUp PgDn", "scroll", "Scroll by a screen"),
-        _two("first last", "home g", "end G", "Home End", "ends", "First, last step or row (also g G)"),
-        _one("back", "escape backspace", "Esc", "back", "Back, one thing at a time (also Backspace)"),
-        _one("filter", "/", "/", "filter", "Filter metrics, log lines or runs"),
-        _one("stacks", "d", "d", "take stacks", "Take every process's stack now"),
-        _one("log_in", "c", "c", "", "Connect again, where ssh needs a password"),
-        _one("theme", "t", "t", "", "Dark or light"),
-        _one("glyphs", "b", "b", "", "Braille, blocks or ASCII"),
-        _one("repaint", "ctrl+l", "Ctrl L", "", "Paint the screen anew"),
-        _one("help", "?", "?", "help", "This page"),
-        _one("quit", "q ctrl+c", "q", "quit", "Quit; the run goes on"),
-    ),
-    "Charts": (
-        _two("next previous", "tab", "shift+tab", "Tab", "next", "Next chart (Shift: previous)"),
-        _one("open", "enter m", "Enter", "maximise", "Maximise a chart; open a finding, rank or run"),
-        _two("left right", "left", "right", "←→", "crosshair", "Move the crosshair, for exact values"),
-        _two("far_left far_right", "shift+left", "shift+right", "Shift ←→", "", "Move it further"),
-        _two("zoom_out zoom_in", "- _", "+ =", "+-", "zoom", "Zoom in and out, down to single steps"),
-        _two("pan_left pan_right", ", <", ". >", ", .", "pan", "Pan (also < >)"),
-        _one("pause", "space p", "Space", "pause", "Pause, or follow the newest step"),
-        _one("reset", "0 r", "0", "whole run", "The whole run again"),
-        _one("log", "l", "l", "log", "Log scale for the chosen chart"),
-        _one("outliers", "o", "o", "outliers", "Fit the scale to huge values too"),
-        _one("smooth", "s", "s", "smooth", "Smoothing: none, light, medium, heavy"),
-        _one("axis", "x", "x", "time/steps", "Steps or time on the x axis"),
-    ),
-    "Other pages": (
-        _one("host", "h", "h", "next host", "System: the next host"),
-        _one("errors", "e", "e", "output/errors", "Log: standard output or standard error"),
-        _one("overlay", "a", "a", "overlay", "Runs: add to the charts, or take away"),
-    ),
+CHART_KEYS = [
+    key("tab", "next_chart(1)", "Tab", "next", "Next chart (Shift: previous)"),
+    key("shift+tab", "next_chart(-1)"),
+    key("left", "crosshair(-1)", "←→", "crosshair", "Move the crosshair, for exact values"),
+    key("right", "crosshair(1)"),
+    key("shift+left", "crosshair(-8)", "Shift ←→", "", "Move it further"),
+    key("shift+right", "crosshair(8)"),
+    key("plus,equals_sign", "zoom(0.5)", "+-", "zoom", "Zoom in and out, down to single steps"),
+    key("minus,underscore", "zoom(2)"),
+    key("full_stop,greater_than_sign", "pan(0.25)", ", .", "pan", "Pan (also < >)"),
+    key("comma,less_than_sign", "pan(-0.25)"),
+    key("space,p", "pause", "Space", "pause", "Pause, or follow the newest step"),
+    key("0,r", "reset", "0", "whole run", "The whole run again"),
+    key("l", "log_scale", "l", "log", "Log scale for the chosen chart"),
+    key("o", "outliers", "o", "outliers", "Fit the scale to huge values too"),
+    key("s", "smooth", "s", "smooth", "Smoothing: none, light, medium, heavy"),
+    key("x", "axis", "x", "time/steps", "Steps or time on the x axis"),
+]
+
+NEXT_HOST = key("h", "next_host", "h", "next host", "System: the next host")
+ERRORS = key("e", "errors", "e", "output/errors", "Log: standard output or standard error")
+OVERLAY = key("a", "overlay", "a", "overlay", "Runs: add to the charts, or take away")
+
+HELP_GROUPS = {
+    "Everywhere": [*PAGE_KEYS, *APP_KEYS],
+    "Charts": CHART_KEYS,
+    "Other pages": [NEXT_HOST, ERRORS, OVERLAY],
 }
-
-MOUSE = (
-    ("Point", "Move the crosshair"),
-    ("Click", "Choose a chart, row, tab or hint"),
-    ("Double-click", "Maximise or open"),
-    ("Wheel", "Zoom; on a page that scrolls, scroll (Ctrl: zoom)"),
-    ("Drag", "Pan"),
-)
-
-ACTIONS = {name: action for keys in GROUPS.values() for key in keys for name, action in key.actions.items()}
-KEY_OF = {action: key for keys in GROUPS.values() for key in keys for action in key.actions.values()}

@@ -4,13 +4,13 @@ from typing import Literal, NamedTuple
 
 from watchtrain.charts.scales import round_sizes
 from watchtrain.model import timing
-from watchtrain.tui.shown import ShownRun
-from watchtrain.tui.timeline import Axis
+from watchtrain.tui.run_view import Axis, RunView
 
-_NARROWEST: dict[Axis, float] = {"steps": 4, "time": 0.01}
+_MIN_SPAN: dict[Axis, float] = {"steps": 4, "time": 0.01}
 _ROOM_AHEAD_SECONDS = 30.0
 # As multiples of the run so far. Each new end redraws every chart, which a link can seldom afford.
-_MAX_ROOM, _MAX_ROOM_OVER_A_LINK = 0.2, 4.0
+_MAX_ROOM = 0.2
+_MAX_ROOM_OVER_A_LINK = 4.0
 _ROUND_ENDS = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
 
 
@@ -33,20 +33,18 @@ class Viewport:
     """A window or point keeps the axis that it was set on; the first run converts it for other charts."""
 
     def __init__(self) -> None:
-        self.runs: list[ShownRun] = []
+        self.runs: list[RunView] = []
         self.prefers_time = False
         self.paused = False
-        self.link: Literal["free", "busy"] | None = (
-            None  # of a remote login, where pictures change less often
-        )
+        self.link: Literal["free", "busy"] | None = None  # over SSH, where plots are redrawn less often
         self.crosshair: Point | None = None
         self._zoom: Window | None = None
         self._whole_when_resumed = False
-        self._horizons: dict[Axis, Window] = {}
+        self._whole_run_windows: dict[Axis, Window] = {}
 
     @property
     def timed(self) -> bool:
-        return all(shown.timeline.timed for shown in self.runs)
+        return all(view.axes.timed for view in self.runs)
 
     @property
     def axis(self) -> Axis:
@@ -58,31 +56,33 @@ class Viewport:
 
     @property
     def live(self) -> bool:
-        return any(shown.state == "running" for shown in self.runs)
+        return any(view.state == "running" for view in self.runs)
 
-    def show(self, runs: list[ShownRun]) -> None:
+    def show(self, runs: list[RunView]) -> None:
         self.runs = runs
         if runs and self._zoom and not self.paused:
             last = self._extent(self._zoom.axis).end
             if not self._zoom.start <= last <= self._zoom.end:
-                # A page at a time: a picture that slid with every step would have to be sent anew each time.
-                self._zoom = self._placed(self._zoom, last + self._zoom.span * 0.25 * self.live)
+                room = self._zoom.span * 0.25 if self.live else 0.0
+                # A page at a time: a plot that slid with every step would have to be sent anew each time.
+                self._zoom = self._placed(self._zoom, last + room)
 
     def window(self, axis: Axis) -> Window:
         if self._zoom is None:
-            return self._horizon(axis)
+            return self._whole_run(axis)
         if self._zoom.axis == axis:
             return self._zoom
         own, start, end = self._zoom
-        convert = self.runs[0].timeline.convert
-        start, end = convert(start, own, axis), convert(end, own, axis)
+        convert = self.runs[0].axes.convert
+        start = convert(start, own, axis)
+        end = convert(end, own, axis)
         if not self.paused:
             end = max(end, self._extent(axis).end)
-        return Window(axis, start, max(end, start + _NARROWEST[axis]))
+        return Window(axis, start, max(end, start + _MIN_SPAN[axis]))
 
     def crosshair_on(self, axis: Axis) -> float | None:
         point = self.crosshair
-        return self.runs[0].timeline.convert(point.x, point.axis, axis) if point else None
+        return self.runs[0].axes.convert(point.x, point.axis, axis) if point else None
 
     def point_at(self, axis: Axis, x: float) -> None:
         extent = self._extent(axis)
@@ -91,7 +91,8 @@ class Viewport:
 
     def move_crosshair(self, axis: Axis, share: float) -> None:
         """By a share of the window, and by one step at least. The window follows."""
-        window, x = self.window(axis), self.crosshair_on(axis)
+        window = self.window(axis)
+        x = self.crosshair_on(axis)
         if x is None:
             self.point_at(axis, window.end)
             return
@@ -106,12 +107,15 @@ class Viewport:
 
     def zoom(self, axis: Axis, factor: float) -> None:
         """Around the crosshair; without one, around the newest step while that is followed."""
-        window, extent, anchor = self.window(axis), self._extent(axis), self.crosshair_on(axis)
+        window = self.window(axis)
+        extent = self._extent(axis)
+        anchor = self.crosshair_on(axis)
         if anchor is None or not window.start <= anchor <= window.end:
             anchor = (window.start + window.end) / 2 if self.paused else extent.end
-        span = max(min(window.span, extent.span) * factor, _NARROWEST[axis])
+        span = max(min(window.span, extent.span) * factor, _MIN_SPAN[axis])
         if span >= extent.span:
-            self._zoom, self.paused = None, False
+            self._zoom = None
+            self.paused = False
         else:
             self._look_at(Window(axis, 0, span), anchor + (window.end - anchor) / window.span * span)
 
@@ -121,32 +125,37 @@ class Viewport:
             self._look_at(window, window.end + share * window.span)
 
     def centre_on(self, axis: Axis, x: float) -> None:
-        span = max(self._extent(axis).span / 4, 5 * _NARROWEST[axis])
+        span = max(self._extent(axis).span / 4, 5 * _MIN_SPAN[axis])
         self._look_at(Window(axis, 0, span), x + span / 2)
         self.point_at(axis, x)
 
     def toggle_pause(self) -> None:
         self.paused = not self.paused
         if self.paused and not self._zoom:
-            self._zoom, self._whole_when_resumed = self._extent(self.axis), True
+            self._zoom = self._extent(self.axis)
+            self._whole_when_resumed = True
         elif not self.paused:
             self.crosshair = None
             if self._whole_when_resumed:
                 self.reset()
 
     def reset(self) -> None:
-        self._zoom = self.crosshair = None
-        self.paused = self._whole_when_resumed = False
+        self._zoom = None
+        self.crosshair = None
+        self.paused = False
+        self._whole_when_resumed = False
 
     def _keep_crosshair_in_view(self) -> None:
         assert self.crosshair
-        window, x = self.window(self.crosshair.axis), self.crosshair.x
+        window = self.window(self.crosshair.axis)
+        x = self.crosshair.x
         if self._zoom and not window.start <= x <= window.end:
             self._look_at(window, x + window.span * (0.25 if x > window.end else 0.75))
 
     def _look_at(self, size: Window, end: float) -> None:
         last = self._extent(size.axis).end
-        self._zoom, self.paused = self._placed(size, min(end, last)), end < last
+        self._zoom = self._placed(size, min(end, last))
+        self.paused = end < last
         self._whole_when_resumed = False
 
     def _placed(self, size: Window, end: float) -> Window:
@@ -154,12 +163,13 @@ class Viewport:
         return Window(size.axis, start, start + size.span)
 
     def _extent(self, axis: Axis) -> Window:
-        firsts, lasts = zip(*(shown.timeline.extent(axis) for shown in self.runs), strict=True)
+        firsts, lasts = zip(*(view.axes.extent(axis) for view in self.runs), strict=True)
         return Window(axis, min(firsts), max(*lasts, min(firsts) + 1))
 
-    def _horizon(self, axis: Axis) -> Window:
+    def _whole_run(self, axis: Axis) -> Window:
         """A live run's axis has room to grow into, so that only the tip of each line changes."""
-        extent, held = self._extent(axis), self._horizons.get(axis)
+        extent = self._extent(axis)
+        held = self._whole_run_windows.get(axis)
         if not self.live:
             return extent
         if not (held and held.start == extent.start and held.span / 12 <= extent.span <= held.span):
@@ -169,6 +179,7 @@ class Viewport:
             end = extent.start + next(
                 round_sizes(max(extent.span * 1.04, extent.span + ahead, 10), _ROUND_ENDS)
             )
-            total = max(shown.run.total_steps or 0 for shown in self.runs) if axis == "steps" else 0
-            held = self._horizons[axis] = extent._replace(end=total if extent.end <= total < end else end)
+            total = max(view.run.total_steps or 0 for view in self.runs) if axis == "steps" else 0
+            held = extent._replace(end=total if extent.end <= total < end else end)
+            self._whole_run_windows[axis] = extent._replace(end=total if extent.end <= total < end else end)
         return held

@@ -1,135 +1,123 @@
 """Findings, current and past, each with its evidence, advice, source and stacks."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from watchtrain.charts.grid import Grid, Rect
-from watchtrain.charts.inks import Ink
 from watchtrain.common import formatting
 from watchtrain.records.findings import Finding
 from watchtrain.report.unchecked import all_clear
-from watchtrain.tui.pages.lists import ListPage
-from watchtrain.tui.pages.page import draw_notice
-from watchtrain.tui.prose import Line, wrapped
-from watchtrain.tui.scrolling import Column
-from watchtrain.tui.session import Session
-from watchtrain.tui.shown import ShownRun
-from watchtrain.tui.signs import finding_span
-from watchtrain.tui.stack_lines import source_lines, stack_lines
+from watchtrain.tui.keys import Hint
+from watchtrain.tui.pages.base import NoticeText, TablePage
+from watchtrain.tui.run_view import RunView
+from watchtrain.tui.table import TableColumn
+from watchtrain.tui.text import Line, finding_span, source_lines, stack_lines, wrapped
+from watchtrain.tui.theme import Color
+from watchtrain.tui.widgets import Details
 
-_WIDEST_PROSE = 120
+_MAX_TEXT_COLUMNS = 120  # longer lines are hard to read
 
 
-class FindingsPage(ListPage):
-    title = "Findings"
-    columns = (
-        Column(""),
-        Column("", rank=2),
-        Column(""),
-        Column("", right=True, rank=1),
-        Column("", most=30),
+class _Entry(NamedTuple):
+    view: RunView
+    finding: Finding
+    is_symptom: bool = False
+
+
+class FindingsPage(TablePage[_Entry]):
+    TITLE = "Findings"
+    HAS_DETAILS = True
+    COLUMNS = (
+        TableColumn(""),
+        TableColumn("", drop_order=2),
+        TableColumn(""),
+        TableColumn("", right=True, drop_order=1),
+        TableColumn("", max_width=30),
     )
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._listed: list[tuple[ShownRun, Finding, bool]] = []  # with whether it is a symptom
+    def hints(self) -> list[Hint]:
+        hints = [("move(1)", ""), ("open", "show on the charts"), ("move_screen(1)", "scroll details")]
+        return hints if self.selected else []
 
-    @property
-    def hints(self) -> list[tuple[str, str]]:
-        return [("down", ""), ("open", "show on the charts"), ("page_down", "scroll details")] * bool(
-            self._listed
-        )
+    def draw(self) -> NoticeText | None:
+        self.show_items([entry for view in self.state.runs for entry in _entries(view)])
+        if not self.selected:
+            return "No findings", *_all_clear(self.state.runs)
+        view, finding, _ = self.selected
+        title = [finding_span(finding), (f"  {_when(view, finding)}", Color.MUTED)]
+        self.details.show(title, _details(view, finding, min(self.width - Details.MARGIN, _MAX_TEXT_COLUMNS)))
+        return None
 
-    def draw(self, grid: Grid, area: Rect) -> None:
-        self._list()
-        if not self._listed:
-            draw_notice(grid, area, "No findings", *_all_clear(self.session.runs))
-            return
-        upper, lower = area.cut(min(len(self._listed), max(area.height // 4, 3)))
-        self.listing.draw(grid, upper, len(self._listed), self._row)
-        shown, finding, _ = self._listed[self.listing.chosen]
-        inside = grid.box(lower, [finding_span(finding), (f"  {_when(shown, finding)}", Ink.MUTED)]).inset(1)
-        self.details.draw(grid, inside, _details(shown, finding, min(inside.width, _WIDEST_PROSE)))
+    def identity(self, item: _Entry) -> Hashable:
+        return item.view.reader, item.finding.kind, item.finding.subject, item.finding.time
 
-    def _list(self) -> None:
-        """The choice stays with its finding when the order changes."""
-        chosen = [_identity(*entry[:2]) for entry in self._listed[self.listing.chosen :][:1]]
-        self._listed = []
-        for shown in self.session.runs:
-            for trouble in shown.troubles:
-                self._listed += [
-                    (shown, found, found is not trouble.finding)
-                    for found in (trouble.finding, *trouble.symptoms)
-                ]
-            self._listed += [(shown, found, False) for found in shown.earlier_findings]
-        identities = [_identity(*entry[:2]) for entry in self._listed]
-        if chosen and chosen[0] in identities:
-            self.listing.chosen = identities.index(chosen[0])
-
-    def _row(self, index: int) -> list[Line]:
-        shown, finding, symptom = self._listed[index]
+    def cells(self, item: _Entry) -> list[Line]:
+        view, finding, is_symptom = item
         return [
-            [("  ↳ " * symptom, Ink.MUTED), finding_span(finding)],
-            [(finding.severity if finding.active else "cleared", Ink.MUTED)],
-            [(shown.label, Ink.STRONG)] * (len(self.session.runs) > 1),
-            [] if finding.step is None else [(f"step {finding.step:,}", Ink.MUTED)],
-            [(finding.message, Ink.TEXT if finding.active else Ink.MUTED)],
+            [("  ↳ " if is_symptom else "", Color.MUTED), finding_span(finding)],
+            [(finding.severity if finding.active else "cleared", Color.MUTED)],
+            [(view.label, Color.STRONG)] if len(self.state.runs) > 1 else [],
+            [] if finding.step is None else [(f"step {finding.step:,}", Color.MUTED)],
+            [(finding.message, Color.TEXT if finding.active else Color.MUTED)],
         ]
 
-    def do_open(self) -> None:
-        if self._listed:
-            shown, finding, _ = self._listed[self.listing.chosen]
-            viewport = self.session.viewport
-            viewport.centre_on(viewport.axis, shown.timeline.place_of(finding, viewport.axis))
-            self.session.page = "Overview"
+    def action_open(self) -> None:
+        if self.selected:
+            view, finding, _ = self.selected
+            viewport = self.state.viewport
+            viewport.centre_on(viewport.axis, view.axes.place_of(finding, viewport.axis))
+            self.state.page = "Overview"
 
 
-def _identity(shown: ShownRun, finding: Finding) -> tuple[object, ...]:
-    return shown.source, finding.kind, finding.subject, finding.time
+def _entries(view: RunView) -> Iterator[_Entry]:
+    for group in view.groups:
+        yield _Entry(view, group.finding)
+        yield from (_Entry(view, symptom, is_symptom=True) for symptom in group.symptoms)
+    yield from (_Entry(view, finding) for finding in view.earlier_findings)
 
 
-def _when(shown: ShownRun, finding: Finding) -> str:
-    told: list[str] = [finding.severity]
+def _when(view: RunView, finding: Finding) -> str:
+    parts: list[str] = [finding.severity]
     if finding.step is not None:
-        told.append(f"at step {finding.step:,}")
-    if finding.time is not None and shown.timeline.timed:
-        told.append(f"{formatting.duration(max(finding.time - shown.timeline.origin, 0))} into the run")
+        parts.append(f"at step {finding.step:,}")
+    if finding.time is not None and view.axes.timed:
+        parts.append(f"{formatting.duration(max(finding.time - view.axes.origin, 0))} into the run")
         if finding.cleared is not None and finding.cleared > finding.time:
-            told.append(f"cleared after {formatting.duration(finding.cleared - finding.time)}")
-    if finding.rank is not None and len(shown.run.ranks) > 1:
-        told.append(f"rank {finding.rank}")
-    return " · ".join(told)
+            parts.append(f"cleared after {formatting.duration(finding.cleared - finding.time)}")
+    if finding.rank is not None and len(view.run.ranks) > 1:
+        parts.append(f"rank {finding.rank}")
+    return " · ".join(parts)
 
 
-def _all_clear(runs: list[ShownRun]) -> Iterator[str]:
-    for shown in runs:
-        label = f"{shown.label}: " if len(runs) > 1 else ""
-        yield label + all_clear(shown.run, shown.unchecked)
-        yield from (f"Not checked: {gap.text}" for gap in shown.unchecked)
+def _all_clear(runs: list[RunView]) -> Iterator[str]:
+    for view in runs:
+        label = f"{view.label}: " if len(runs) > 1 else ""
+        yield label + all_clear(view.run, view.unchecked)
+        yield from (f"Not checked: {gap.text}" for gap in view.unchecked)
 
 
-def _details(shown: ShownRun, finding: Finding, width: int) -> list[Line]:
-    lines = wrapped([(finding.message, Ink.STRONG)], width)
+def _details(view: RunView, finding: Finding, width: int) -> list[Line]:
+    lines = wrapped([(finding.message, Color.STRONG)], width)
     if finding.advice:
-        lines += wrapped([("→ ", Ink.ACCENT), (finding.advice, Ink.TEXT)], width, 2)
+        lines += wrapped([("→ ", Color.ACCENT), (finding.advice, Color.TEXT)], width, 2)
     if finding.evidence:
-        lines += [[], [("Evidence", Ink.MUTED)]]
+        lines += [[], [("Evidence", Color.MUTED)]]
         for item in finding.evidence:
             for number, text in enumerate(item.splitlines()):
-                lines += wrapped([("  " if number else "• ", Ink.MUTED), (text, Ink.TEXT)], width, 2)
+                lines += wrapped([("  " if number else "• ", Color.MUTED), (text, Color.TEXT)], width, 2)
     if finding.where:
         lines += [
             [],
             *wrapped(
-                [(finding.where.place, Ink.ACCENT), (f" in {finding.where.function}", Ink.MUTED)], width
+                [(finding.where.place, Color.ACCENT), (f" in {finding.where.function}", Color.MUTED)], width
             ),
         ]
-        lines += source_lines(finding.where, shown.source.excerpt(finding.where) or finding.source)
-    ending = shown.run.ranks.get(finding.rank or 0, shown.lead).ending
+        lines += source_lines(finding.where, view.reader.excerpt(finding.where) or finding.source)
+    ending = view.run.ranks.get(finding.rank or 0, view.lead).ending
     if finding.kind == "crash" and ending and ending.failure:
-        lines += [[], [("Traceback", Ink.MUTED)]]
+        lines += [[], [("Traceback", Color.MUTED)]]
         for text in ending.failure.traceback.splitlines():
-            lines += wrapped([(text.expandtabs(4), Ink.TEXT)], width, 4)
+            lines += wrapped([(text.expandtabs(4), Color.TEXT)], width, 4)
     elif finding.stacks:
         blamed_first = sorted(finding.stacks, key=lambda stack: stack.where != finding.where)
-        lines += [[], [("Stacks, innermost first", Ink.MUTED)], *stack_lines(blamed_first)]
+        lines += [[], [("Stacks, innermost first", Color.MUTED)], *stack_lines(blamed_first)]
     return lines

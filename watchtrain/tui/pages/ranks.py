@@ -1,90 +1,78 @@
-"""The ranks, with the odd one on top, and the chosen one's stacks."""
+"""The ranks, with the odd one on top, and the selected one's stacks."""
 
 import time
 
 from watchtrain.charts import units
-from watchtrain.charts.grid import Grid, Rect
-from watchtrain.charts.inks import Ink
 from watchtrain.common import formatting
 from watchtrain.model import timing
 from watchtrain.model.outliers import ranks_by_oddness
 from watchtrain.model.rank import Rank
 from watchtrain.model.table import Table
 from watchtrain.records import tables
-from watchtrain.tui.pages.lists import ListPage
-from watchtrain.tui.pages.page import draw_notice
-from watchtrain.tui.prose import Line
-from watchtrain.tui.scrolling import Column
-from watchtrain.tui.session import Session
-from watchtrain.tui.signs import finding_span, state_span
-from watchtrain.tui.stack_lines import frame_lines, stack_lines
+from watchtrain.tui.keys import Hint
+from watchtrain.tui.pages.base import NoticeText, TablePage
+from watchtrain.tui.run_view import RunView
+from watchtrain.tui.state import DashboardState
+from watchtrain.tui.table import TableColumn
+from watchtrain.tui.text import Line, finding_span, frame_lines, stack_lines, state_span
+from watchtrain.tui.theme import Color
 
-_REORDER_SECONDS = 2.0
+_REORDER_SECONDS = 2.0  # rows should hold still long enough to be read
 
 
-class RanksPage(ListPage):
-    title = "Ranks"
-    columns = (
-        Column("rank", right=True),
-        Column("host", rank=2, most=20),
-        Column("state"),
-        Column("step", right=True),
-        Column("phase", rank=3),
-        Column("a step", right=True),
-        Column("wait", right=True, rank=1),
-        Column("CPU", right=True, rank=5),
-        Column("memory", right=True, rank=4),
-        Column("GPU memory", right=True, rank=6),
-        Column("", most=14),
+class RanksPage(TablePage[Rank]):
+    TITLE = "Ranks"
+    HAS_DETAILS = True
+    COLUMNS = (
+        TableColumn("rank", right=True),
+        TableColumn("host", drop_order=3, max_width=20),
+        TableColumn("state"),
+        TableColumn("step", right=True),
+        TableColumn("phase", drop_order=4),
+        TableColumn("a step", right=True),
+        TableColumn("wait", right=True, drop_order=2),
+        TableColumn("CPU", right=True, drop_order=6),
+        TableColumn("memory", right=True, drop_order=5),
+        TableColumn("GPU memory", right=True, drop_order=7),
+        TableColumn("finding", drop_order=1),
+        TableColumn("line"),
     )
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, state: DashboardState) -> None:
+        super().__init__(state)
+        self._view: RunView | None = None
         self._ranks: list[Rank] = []
         self._reorder_at = 0.0
 
-    @property
-    def hints(self) -> list[tuple[str, str]]:
-        if self.session.first.is_log:
+    def hints(self) -> list[Hint]:
+        if self.state.first.is_log:
             return []
-        return [("down", ""), ("stacks", ""), ("open", "its host"), ("page_down", "scroll stacks")]
+        return [("move(1)", ""), ("stacks", ""), ("open", "its host"), ("move_screen(1)", "scroll stacks")]
 
-    def draw(self, grid: Grid, area: Rect) -> None:
-        shown = self.session.first
-        if shown.is_log:
-            draw_notice(grid, area, "No ranks or stacks", "Another tool's log does not hold them.")
-            return
-        self._order()
-        upper, lower = area.cut(min(len(self._ranks) + 1, area.height * 3 // 5))
-        self.listing.draw(grid, upper, len(self._ranks), self._row)
-        rank = self._ranks[self.listing.chosen]
-        stacks, failure = rank.stacks(), rank.ending.failure if rank.ending else None
-        lines = stack_lines(stacks)
-        if failure:
-            lines = [[(f"{failure.type}: {failure.message}", Ink.CRITICAL)], *frame_lines(failure.frames)]
-        inside = grid.box(
-            lower, [(f"stacks of rank {rank.number}", Ink.STRONG), ("  innermost first", Ink.MUTED)]
-        )
-        self.details.draw(grid, inside.inset(1), lines)
-        if not lines:
-            draw_notice(grid, inside, "No stacks", "Press d to take them now." * (rank.state == "running"))
-
-    def _order(self) -> None:
-        """Not with every frame: rows should hold still long enough to be read."""
-        run = self.session.first.run
-        stale = not self._ranks or run.ranks.get(self._ranks[0].number) is not self._ranks[0]
-        if stale or time.monotonic() >= self._reorder_at:
-            chosen = self._ranks[self.listing.chosen] if self.listing.chosen and not stale else None
-            self._ranks = ranks_by_oddness(run) or [self.session.first.lead]
+    def draw(self) -> NoticeText | None:
+        view = self.state.first
+        if view.is_log:
+            return "No ranks or stacks", "Another tool's log does not hold them."
+        if self._view is None or self._view.run is not view.run or time.monotonic() >= self._reorder_at:
+            self._ranks = ranks_by_oddness(view.run) or [view.lead]
             self._reorder_at = time.monotonic() + _REORDER_SECONDS
-            self.listing.chosen = self._ranks.index(chosen) if chosen in self._ranks else 0
+        self._view = view
+        self.show_items(self._ranks, stay_on_top=True)
+        rank = self.selected or view.lead
+        title: Line = [(f"stacks of rank {rank.number}", Color.STRONG), ("  innermost first", Color.MUTED)]
+        self.details.show(title, _stack_lines(rank))
+        return None
 
-    def _row(self, index: int) -> list[Line]:
-        rank, shown = self._ranks[index], self.session.first
-        pace, pulse, processes = timing.recent_pace(rank), rank.pulse, rank.table(tables.PROCESSES)
+    def cells(self, item: Rank) -> list[Line]:
+        rank = item
+        view = self._view
+        assert view
+        pace = timing.recent_pace(rank)
+        pulse = rank.pulse
+        processes = rank.table(tables.PROCESSES)
         cores, memory = (_with_workers(processes, column) for column in ("cpu_cores", "memory_bytes"))
-        cards = [table.last("allocated_bytes") or 0.0 for table in rank.tables(tables.ALLOCATOR).values()]
-        blamed = [found for found in shown.findings if found.active and found.rank == rank.number]
+        allocated = [table.last("allocated_bytes") or 0.0 for table in rank.tables(tables.ALLOCATOR).values()]
+        blamed = [found for found in view.findings if found.active and found.rank == rank.number]
         where = next((stack.where for stack in rank.stacks() if stack.where and not stack.worker), None)
         texts = [
             f"{rank.step:,}",
@@ -93,23 +81,29 @@ class RanksPage(ListPage):
             formatting.duration(pace.wait_seconds if pace else None),
             formatting.UNKNOWN if cores is None else units.CORES.figure(cores),
             formatting.size(memory),
-            formatting.size(sum(cards)) if cards else "",
+            formatting.size(sum(allocated)) if allocated else "",
         ]
-        figures: list[Line] = [[(text, Ink.TEXT)] if text else [] for text in texts]
+        figures: list[Line] = [[(text, Color.TEXT)] if text else [] for text in texts]
         return [
-            [(str(rank.number), Ink.STRONG)],
-            [(rank.host.name, Ink.MUTED)],
-            [state_span(rank.state)],
+            [(str(rank.number), Color.STRONG)],
+            [(rank.host.name, Color.MUTED)],
+            [state_span(rank.state, stalled=view.is_stalled(rank))],
             *figures,
-            [
-                *(span for found in blamed[:1] for span in (finding_span(found), ("  ", Ink.TEXT))),
-                *([(where.short_place, Ink.MUTED)] if where else []),
-            ],
+            [finding_span(blamed[0])] if blamed else [],
+            [(where.short_place, Color.MUTED)] if where else [],
         ]
 
-    def do_open(self) -> None:
-        if self._ranks:
-            self.session.host_name, self.session.page = self._ranks[self.listing.chosen].host.name, "System"
+    def action_open(self) -> None:
+        if self.selected:
+            self.state.host_name = self.selected.host.name
+            self.state.page = "System"
+
+
+def _stack_lines(rank: Rank) -> list[Line]:
+    if rank.ending and (failure := rank.ending.failure):
+        return [[(f"{failure.type}: {failure.message}", Color.CRITICAL)], *frame_lines(failure.frames)]
+    advice = " Press d to take them now." if rank.state == "running" else ""
+    return stack_lines(rank.stacks()) or [[(f"No stacks.{advice}", Color.MUTED)]]
 
 
 def _with_workers(processes: Table, column: str) -> float | None:

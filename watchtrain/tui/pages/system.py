@@ -2,130 +2,138 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import ClassVar
+
+from textual.binding import BindingType
 
 from watchtrain.charts import units
-from watchtrain.charts.grid import Grid, Rect
-from watchtrain.charts.inks import Ink
 from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.hardware import Gpu, GpuTrouble
 from watchtrain.records.observations import Loader
-from watchtrain.tui import hardware_panels as hardware
-from watchtrain.tui.hardware_panels import columns_panel
-from watchtrain.tui.pages.charts import ChartPage, Row
-from watchtrain.tui.pages.page import draw_notice
-from watchtrain.tui.panel import Panel
-from watchtrain.tui.prose import Line
-from watchtrain.tui.shown import ShownRun
+from watchtrain.tui import panels
+from watchtrain.tui.canvas import Rect
+from watchtrain.tui.keys import NEXT_HOST, Hint
+from watchtrain.tui.pages.base import NoticeText
+from watchtrain.tui.pages.charts import ChartLayout, ChartPage, ChartRow
+from watchtrain.tui.panels import Panel, columns_panel
+from watchtrain.tui.run_view import RunView
+from watchtrain.tui.text import Line
+from watchtrain.tui.theme import Color
 
 _Section = tuple[Line, list[Callable[[], Panel]]]
 
 _COLUMNS_FOR_FOUR = 150
-_MIN_ROWS, _MAX_ROWS = 9, 22
+_MIN_ROWS = 9
+_MAX_ROWS = 22
 
 
 class SystemPage(ChartPage):
-    title = "System"
+    TITLE = "System"
+    BINDINGS: ClassVar[list[BindingType]] = [NEXT_HOST]
 
-    @property
-    def hints(self) -> list[tuple[str, str]]:
-        if self.session.first.is_log:
+    def hints(self) -> list[Hint]:
+        if self.state.first.is_log:
             return []
-        return [*[("host", "")] * (len(self.session.first.run.hosts) > 1), ("down", ""), *super().hints]
+        hints = [("move(1)", ""), *super().hints()]
+        return [("next_host", ""), *hints] if len(self.state.first.run.hosts) > 1 else hints
 
     @property
     def _host(self) -> Host:
-        shown = self.session.first
-        return next(
-            (host for host in shown.run.hosts if host.name == self.session.host_name), shown.lead.host
-        )
+        view = self.state.first
+        return next((host for host in view.run.hosts if host.name == self.state.host_name), view.lead.host)
 
-    def draw(self, grid: Grid, area: Rect) -> None:
-        shown, host = self.session.first, self._host
-        if shown.is_log:
-            draw_notice(grid, area, "No hardware readings", "Another tool's log does not hold them.")
-            return
-        own = hardware.own_cards(shown, host)
+    def draw(self) -> NoticeText | None:
+        if self.state.first.is_log:
+            return "No hardware readings", "Another tool's log does not hold them."
+        return super().draw()
+
+    def arrange_charts(self, area: Rect) -> ChartLayout:
+        view = self.state.first
+        host = self._host
+        own = panels.own_gpus(view, host)
         idle = [
             gpu.subject
             for gpu in host.facts(Gpu)
             if gpu.subject not in own and len(host.table(tables.GPU, gpu.subject))
         ]
         sections = [
-            *(_card(shown, host, card, used=True) for card in own),
-            _machine(shown, host),
-            *(_processes(shown, rank) for rank in shown.run.ranks_on(host)),
-            *(_card(shown, host, card, used=False) for card in idle),
+            *(_gpu_section(view, host, uuid, used=True) for uuid in own),
+            _machine(view, host),
+            *(_processes(view, rank) for rank in view.run.ranks_on(host)),
+            *(_gpu_section(view, host, uuid, used=False) for uuid in idle),
         ]
         across = 4 if area.width >= _COLUMNS_FOR_FOUR and own else 2
         rows = [
-            Row(panels[start : start + across], None if start else heading)
-            for heading, panels in sections
-            for start in range(0, len(panels), across)
+            ChartRow(charts[start : start + across], None if start else heading)
+            for heading, charts in sections
+            for start in range(0, len(charts), across)
         ]
-        self.draw_rows(grid, area, rows, _MIN_ROWS, _MAX_ROWS)
+        return ChartLayout(rows, _MIN_ROWS, _MAX_ROWS)
 
-    def do_host(self) -> None:
-        names = [host.name for host in self.session.first.run.hosts]
-        self.session.host_name = names[
+    def action_next_host(self) -> None:
+        names = [host.name for host in self.state.first.run.hosts]
+        self.state.host_name = names[
             (names.index(self._host.name) + 1) % len(names) if self._host.name in names else 0
         ]
 
 
 def _heading(name: str, *details: str) -> Line:
-    return [(name, Ink.ACCENT), *((f"  {detail}", Ink.MUTED) for detail in details if detail)]
+    return [(name, Color.ACCENT), *((f"  {detail}", Color.MUTED) for detail in details if detail)]
 
 
-def _card(shown: ShownRun, host: Host, card: str, *, used: bool) -> _Section:
-    gpu, table = host.fact(Gpu, card), host.table(tables.GPU, card)
+def _gpu_section(view: RunView, host: Host, uuid: str, *, used: bool) -> _Section:
+    gpu = host.fact(Gpu, uuid)
+    table = host.table(tables.GPU, uuid)
     heading = _heading(
-        hardware.card_name(host, card), gpu.model if gpu else "", "" if used else "not used by this run"
+        panels.gpu_name(host, uuid), gpu.model if gpu else "", "" if used else "not used by this run"
     )
     if gpu and gpu.others:
         others = ", ".join(
             f"{user.name} (pid {user.pid}, {formatting.size(user.memory_bytes)})" for user in gpu.others
         )
-        heading.append((f"  also on it: {others}", Ink.WARNING))
+        heading.append((f"  also on it: {others}", Color.WARNING))
     most_watts = table.last("power_limit_watts")
     return heading, [
-        partial(hardware.gpu_use_panel, shown, host, [card], "use"),
-        partial(hardware.gpu_memory_panel, shown, host, card, "memory"),
+        partial(panels.gpu_use_panel, view, host, [uuid], "use"),
+        partial(panels.gpu_memory_panel, view, host, uuid, "memory"),
         partial(
             columns_panel,
-            f"power {card}",
+            f"power {uuid}",
             "power",
-            shown,
+            view,
             units.WATTS,
             ("", table, "power_watts"),
             limit=most_watts,
         ),
         partial(
             columns_panel,
-            f"heat {card}",
+            f"heat {uuid}",
             "temperature",
-            shown,
+            view,
             units.CELSIUS,
             ("", table, "temperature_celsius"),
         ),
     ]
 
 
-def _machine(shown: ShownRun, host: Host) -> _Section:
-    trouble, hosts = host.fact(GpuTrouble), shown.run.hosts
+def _machine(view: RunView, host: Host) -> _Section:
+    trouble = host.fact(GpuTrouble)
+    hosts = view.run.hosts
     place = f"host {hosts.index(host) + 1} of {len(hosts)}" if len(hosts) > 1 and host in hosts else ""
-    processes = next(iter(shown.run.ranks_on(host)), shown.lead).table(tables.PROCESSES)
+    processes = next(iter(view.run.ranks_on(host)), view.lead).table(tables.PROCESSES)
     storage = ("read", processes, "read_bytes_per_second"), ("written", processes, "written_bytes_per_second")
     return _heading(host.name, place, trouble.reason if trouble else ""), [
-        partial(hardware.cpu_panel, shown, host),
-        partial(hardware.host_memory_panel, shown, host),
-        partial(hardware.shared_memory_panel, shown, host),
-        partial(columns_panel, "storage", "storage", shown, units.BYTES_PER_SECOND, *storage, reach=2**20),
+        partial(panels.cpu_panel, view, host),
+        partial(panels.host_memory_panel, view, host),
+        partial(panels.shared_memory_panel, view, host),
+        partial(columns_panel, "storage", "storage", view, units.BYTES_PER_SECOND, *storage, reach=2**20),
     ]
 
 
-def _processes(shown: ShownRun, rank: Rank) -> _Section:
+def _processes(view: RunView, rank: Rank) -> _Section:
     table = rank.table(tables.PROCESSES)
     nouns = {"workers": ("child process", "child processes"), "threads": ("thread",)}
     counts = [
@@ -145,6 +153,6 @@ def _processes(shown: ShownRun, rank: Rank) -> _Section:
     return _heading(
         f"rank {rank.number}", f"pid {rank.trainer.pid}" if rank.trainer else "", *counts, *loaders
     ), [
-        partial(columns_panel, f"cpu {rank.number}", "CPU cores", shown, units.CORES, *cpu, reach=1.0),
-        partial(columns_panel, f"memory {rank.number}", "memory", shown, units.BYTES, *memory),
+        partial(columns_panel, f"cpu {rank.number}", "CPU cores", view, units.CORES, *cpu, reach=1.0),
+        partial(columns_panel, f"memory {rank.number}", "memory", view, units.BYTES, *memory),
     ]

@@ -2,129 +2,156 @@
 
 from functools import partial
 
-from watchtrain.charts.grid import Grid, Rect
-from watchtrain.charts.inks import Ink, pale, series_ink
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
 from watchtrain.charts.scales import clock
 from watchtrain.common import formatting
 from watchtrain.model import timing
 from watchtrain.model.hot_lines import HotLine, hot_lines
 from watchtrain.records import tables
 from watchtrain.records.stacks import Site
-from watchtrain.tui.metric_panels import step_time_panel
-from watchtrain.tui.pages.charts import ChartPage, Row
-from watchtrain.tui.pages.page import Mouse, draw_notice
-from watchtrain.tui.prose import Line, bar
-from watchtrain.tui.scrolling import Column, Listing
-from watchtrain.tui.session import Session
-from watchtrain.tui.time_split import parts
+from watchtrain.report.time_split import LABELS, STEP_PARTS
+from watchtrain.tui.canvas import Rect
+from watchtrain.tui.keys import Hint
+from watchtrain.tui.pages.base import notice_lines
+from watchtrain.tui.pages.charts import ChartLayout, ChartPage, ChartRow
+from watchtrain.tui.panels import step_time_panel
+from watchtrain.tui.run_view import time_parts
+from watchtrain.tui.state import DashboardState
+from watchtrain.tui.table import RowTable, TableColumn
+from watchtrain.tui.text import Line, bar
+from watchtrain.tui.theme import Color, pale, series_color
+from watchtrain.tui.widgets import TextView, set_title
+
+_COLUMNS = (
+    TableColumn("time", right=True),
+    TableColumn("", drop_order=3),
+    TableColumn("share", right=True, drop_order=2),
+    TableColumn("line"),
+    TableColumn("in"),
+    TableColumn("calls", drop_order=1, max_width=22),
+    TableColumn("code", max_width=12),
+)
+_SPLIT_TEXT_COLUMNS = 32  # of a line of the split, all but its bar, with the box
+_MIN_SPLIT_ROWS = 7  # within the box, by the stylesheet
 
 
 class TimePage(ChartPage):
-    title = "Time"
+    TITLE = "Time"
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._listing = Listing(
-            Column("share", right=True),
-            Column("", rank=3),
-            Column("time", right=True, rank=2),
-            Column("line"),
-            Column("in", rank=1),
-            Column("calls", most=28),
-            Column("code", most=16),
-        )
+    def __init__(self, state: DashboardState) -> None:
+        super().__init__(state)
+        self._split = TextView(state, id="wall-time", classes="box")
+        self._table = RowTable(state, _COLUMNS)
+        self._no_lines = TextView(state, classes="notice")
+        self._lines_box = Vertical(self._table, self._no_lines, classes="box")
+
+    def compose_content(self) -> ComposeResult:
+        yield Horizontal(self._split, self.grid, id="time-top")
+        yield self._lines_box
+
+    def hints(self) -> list[Hint]:
+        return [("move(1)", "lines"), *(hint for hint in super().hints() if hint[0] != "next_chart(1)")]
+
+    def arrange_charts(self, area: Rect) -> ChartLayout:
+        return ChartLayout([ChartRow([partial(step_time_panel, self.state.runs[:1])])])
+
+    def draw(self) -> None:
+        self.set_class(self.grid.maximised, "-maximised")
+        self.grid.redraw()
+        if not self.grid.maximised:
+            period = self.state.period(self.state.first)
+            self._draw_split(period)
+            self._draw_hot_lines(period)
 
     @property
-    def hints(self) -> list[tuple[str, str]]:
-        return [("down", "lines"), *(hint for hint in super().hints if hint[0] != "next")]
+    def screen_rows(self) -> int:
+        return max(self._table.size.height - 1, 1)
 
-    def draw(self, grid: Grid, area: Rect) -> None:
-        chart = [Row([partial(step_time_panel, self.session.runs[:1])])]
-        if self.maximised:
-            self.draw_rows(grid, area, chart)
-            return
-        period = self.session.period(self.session.first)
-        upper, lower = area.cut(min(max(area.height * 2 // 5, 9), 16, area.height // 2 + 1))
-        width = min(max(area.width // 3, 40), area.width // 2)
-        self.draw_rows(grid, upper._replace(x=upper.x + width, width=upper.width - width), chart)
-        viewport, scope = self.session.viewport, "the whole run"
-        if viewport.zoomed:
-            axis, start, end = viewport.window(viewport.axis)
-            scope = (
-                f"steps {start:,.0f}–{end:,.0f}"
-                if axis == "steps"
-                else f"{clock(round(start))}–{clock(round(end))}"
-            )
-        inside = grid.box(upper._replace(width=width), [("wall time", Ink.STRONG), (f"  {scope}", Ink.MUTED)])
-        lines = self._split_lines(period, inside.inset(1))
-        grid.write_lines(inside.inset(1), lines or [[("Not measured", Ink.MUTED)]])
-        self._draw_hot_lines(grid, lower, period)
+    def on_data_table_row_highlighted(self) -> None:
+        self.state.on_change()
 
-    def _split_lines(self, period: tuple[float, float], area: Rect) -> list[Line]:
-        shown = self.session.first
-        listed = parts(shown, period)
-        total = sum(part.seconds for part in listed)
-        within = timing.compute_parts(shown.lead, *period)
-        rows = []
-        for name, ink, _, seconds in listed:
-            rows.append((name, ink, seconds))
-            if name in ("compute", "steps") and len(listed) + len(within) <= area.height:
-                rows += [(f"  {piece}", pale(ink), amount) for piece, amount in within.items()]
-        return [
-            [
-                (f"{name:<12}", Ink.MUTED if name[0] == " " else Ink.TEXT),
-                (f"{formatting.percent(seconds / total):>4} ", Ink.STRONG if name[0] != " " else Ink.MUTED),
-                *bar(seconds / total, max(area.width - 28, 0), ink),
-                (f" {formatting.duration(seconds):>10}", Ink.MUTED),
+    def action_move(self, rows: int) -> None:
+        self._table.move_cursor(row=max(self._table.cursor_row + rows, 0))
+
+    def _scope(self) -> str:
+        viewport = self.state.viewport
+        if not viewport.zoomed:
+            return "the whole run"
+        axis, start, end = viewport.window(viewport.axis)
+        if axis == "steps":
+            return f"steps {start:,.0f}–{end:,.0f}"
+        return f"{clock(round(start))}–{clock(round(end))}"
+
+    def _draw_split(self, period: tuple[float, float]) -> None:
+        view = self.state.first
+        width = min(max(self.width // 3, 40), self.width // 2)
+        self._split.styles.width = width
+        parts = time_parts(view, period)
+        total = sum(part.seconds for part in parts)
+        within = timing.compute_parts(view.lead, *period)
+        has_room = len(parts) + len(within) <= max(self._split.size.height, _MIN_SPLIT_ROWS)
+
+        def line(name: str, seconds: float, bar_color: int, name_color: int, share_color: int) -> Line:
+            return [
+                (f"{name:<12}", name_color),
+                (f"{formatting.percent(seconds / total):>4} ", share_color),
+                *bar(seconds / total, max(width - _SPLIT_TEXT_COLUMNS, 0), bar_color),
+                (f" {formatting.duration(seconds):>10}", Color.MUTED),
             ]
-            for name, ink, seconds in rows
-        ]
 
-    def _draw_hot_lines(self, grid: Grid, area: Rect, period: tuple[float, float]) -> None:
-        shown = self.session.first
-        ranked = [
-            (line, worker)
-            for worker in (False, True)
-            for line in hot_lines(shown.lead, *period, worker=worker)
-        ]
-        ranked.sort(key=lambda pair: -pair[0].share)
-        note = "  shares of the trainer's time, or of the workers'" * any(worker for _, worker in ranked)
-        inside = grid.box(area, [("hottest lines", Ink.STRONG), (note, Ink.MUTED)])
-        if not ranked:
-            reason = "Another tool's log does not say where the time went." if shown.is_log else ""
-            draw_notice(grid, inside, "No samples in this range", reason)
-            return
+        lines = []
+        for part in parts:
+            lines.append(line(part.name, part.seconds, part.color, Color.TEXT, Color.STRONG))
+            if has_room and part.name in [LABELS[name] for name in STEP_PARTS]:
+                for name, seconds in within.items():
+                    lines.append(line(f"  {name}", seconds, pale(part.color), Color.MUTED, Color.MUTED))
+        set_title(self._split, [("wall time", Color.STRONG), (f"  {self._scope()}", Color.MUTED)], self.state)
+        self._split.show(lines or [[("Not measured", Color.MUTED)]])
+
+    def _draw_hot_lines(self, period: tuple[float, float]) -> None:
+        view = self.state.first
         # A line that runs in several phases goes by the one in which it took longest.
-        sites = {(site.frame, site.worker): site for site in reversed(shown.lead.profile.seconds(*period))}
+        sites = {(site.frame, site.worker): site for site in reversed(view.lead.profile.seconds(*period))}
+        ranked = [
+            (line, sites[line.frame, worker])
+            for worker in (False, True)
+            for line in hot_lines(view.lead, *period, worker=worker)
+        ]
+        # By seconds, since the trainer's shares and the workers' are shares of different wholes.
+        ranked.sort(key=lambda pair: -pair[0].seconds)
+        title: Line = [("hottest lines", Color.STRONG)]
+        if any(site.worker for _, site in ranked):
+            title.append(("  a worker's line counts the time of all workers", Color.MUTED))
+        set_title(self._lines_box, title, self.state)
+        self._table.display = bool(ranked)
+        self._no_lines.display = not ranked
+        if not ranked:
+            reason = "Another tool's log does not say where the time went." if view.is_log else ""
+            self._no_lines.show(notice_lines(("No samples in this range", reason), self.width))
+        self._table.show(
+            len(ranked),
+            lambda row: _cells(*ranked[row], ranked[0][0].seconds),
+            self.width - 2,
+            self._table.cursor_row,
+        )
 
-        def row(index: int) -> list[Line]:
-            line, worker = ranked[index]
-            return _row(line, sites[line.frame, worker])
 
-        self.page_rows = max(inside.height - 2, 1)
-        self._listing.draw(grid, inside, len(ranked), row)
-
-    def move(self, rows: int) -> None:
-        self._listing.move(rows)
-
-    def mouse(self, event: Mouse) -> None:
-        if not self.maximised and self._listing.area.contains(event.x, event.y) and event.kind == "wheel":
-            self.move(event.amount)
-        elif self.maximised or event.kind != "click" or not self._listing.choose_at(event.x, event.y):
-            super().mouse(event)
-
-
-def _row(line: HotLine, site: Site) -> list[Line]:
-    part = "worker" if site.worker else "wait" if site.fetching else "step"
-    if site.phase != tables.TRAINING and not site.worker:
+def _cells(line: HotLine, site: Site, max_seconds: float) -> list[Line]:
+    if site.worker:
+        part = "worker"
+    elif site.phase != tables.TRAINING:
         part = site.phase
-    ink = series_ink({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
+    else:
+        part = "wait" if site.fetching else "step"
+    color = series_color({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
     return [
-        [(formatting.percent(line.share), Ink.STRONG)],
-        bar(line.share, 14, ink),
-        [(formatting.duration(line.seconds), Ink.MUTED)],
-        [(site.frame.short_place, Ink.ACCENT if site.frame.own else Ink.MUTED)],
-        [(part, Ink.MUTED)],
-        [(line.note, Ink.TEXT)] * bool(line.note),
-        [(site.frame.text.strip() or site.frame.function, Ink.MUTED)],
+        [(formatting.duration(line.seconds), Color.STRONG)],
+        bar(line.seconds / max_seconds, 14, color),
+        [(formatting.percent(line.share), Color.MUTED)],
+        [(site.frame.short_place, Color.ACCENT if site.frame.own else Color.MUTED)],
+        [(part, Color.MUTED)],
+        [(line.note, Color.TEXT)] if line.note else [],
+        [(site.frame.text.strip() or site.frame.function, Color.MUTED)],
     ]

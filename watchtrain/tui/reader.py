@@ -22,19 +22,19 @@ _LOOK_AGAIN_SECONDS = 0.3
 _HUNG_SECONDS = 3.0
 _SUCCESSOR_SECONDS = 2.0
 _SUCCESSOR_SHARE = 0.003  # of the time, where listing the runs is slow
-_HEADLINE_METRICS = 32
+_MAX_NEWS_METRICS = 32
 _EXCERPT_LINES = 4  # on each side
 
 # Held to change a run or to read one.
 RUNS_LOCK = threading.RLock()
 
 
-class Source:
+class RunReader:
     """Without a feed, it waits until `reference` names a run."""
 
     def __init__(self, reference: str | None, feed: Feed | None = None) -> None:
         self.reference = reference
-        self.on_news: Callable[[], object] = lambda: None  # called on the source's thread
+        self.on_news: Callable[[], object] = lambda: None  # called on the reader's thread
         self.waiting: str | None = None  # why there is no run yet
         self.error: str | None = None  # why the run cannot be read any further
         self.loaded = False
@@ -44,10 +44,11 @@ class Source:
         self._heard = time.monotonic()
         self._list_at = self._heard
         self._excerpts: dict[Frame, Excerpt | None] = {}
-        self._told: object = None
+        self._last_news: object = None
         self._follower = Follower(feed) if feed else None
-        self._errands: queue.SimpleQueue[Callable[[Feed], object] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._work, name="source", daemon=True).start()
+        # Not SimpleQueue: on Python 3.10 its get can wait for ever when the timeout is zero or nearly so.
+        self._requests: queue.Queue[Callable[[Feed], object] | None] = queue.Queue()
+        threading.Thread(target=self._work, name="reader", daemon=True).start()
 
     @property
     def run(self) -> Run | None:
@@ -65,15 +66,15 @@ class Source:
         return silence if silence > _HUNG_SECONDS else 0.0
 
     @property
-    def trouble(self) -> str | None:
-        told = self.error or (self._follower.feed.error if self._follower else None)
-        if not told and (silence := self.hung_seconds):
+    def problem(self) -> str | None:
+        error = self.error or (self._follower.feed.error if self._follower else None)
+        if not error and (silence := self.hung_seconds):
             return f"reading the run has had no answer for {formatting.duration(round(silence))}"
-        return told
+        return error
 
-    def send(self, errand: Callable[[Feed], object]) -> None:
-        """Have the feed do something between two reads. The errand handles its own RunError."""
-        self._errands.put(errand)
+    def send(self, request: Callable[[Feed], object]) -> None:
+        """Have the feed do something between two reads. The request handles its own RunError."""
+        self._requests.put(request)
 
     def excerpt(self, where: Frame) -> Excerpt | None:
         """The lines around a blamed one, once they have been read from this machine's copy of the file."""
@@ -91,11 +92,11 @@ class Source:
 
     def close(self) -> None:
         self._closed = True
-        self._errands.put(None)
+        self._requests.put(None)
 
     def _work(self) -> None:
         pause = 0.0
-        while self._do_errands(pause):
+        while self._serve_requests(pause):
             self._heard = time.monotonic()
             try:
                 pause = _ENDED_POLL_SECONDS if self.error else self._read()
@@ -109,21 +110,23 @@ class Source:
         if self._follower:
             self._follower.close()
 
-    def _do_errands(self, pause: float) -> bool:
-        """False once the source is closed."""
+    def _serve_requests(self, pause: float) -> bool:
+        """False once the reader is closed."""
         try:
-            errand = self._errands.get(timeout=pause)
+            request = self._requests.get(timeout=pause)
         except queue.Empty:
             return True
-        if errand and self._follower:
-            errand(self._follower.feed)
+        if request and self._follower:
+            request(self._follower.feed)
             self.on_news()
-        return errand is not None
+        return request is not None
 
     def _read(self) -> float:
         """Returns how long to pause."""
-        self._follower = follower = self._follower or Follower(open_feed(self.reference))
-        self.waiting, revision = None, follower.run.revision
+        self._follower = self._follower or Follower(open_feed(self.reference))
+        follower = self._follower or Follower(open_feed(self.reference))
+        self.waiting = None
+        revision = follower.run.revision
         for item in follower.feed.read():
             with RUNS_LOCK:
                 follower.apply(item)
@@ -131,14 +134,17 @@ class Source:
             if self._closed:
                 return 0.0
         if follower.run.revision != revision or not self.loaded:
-            told, self._told, self.loaded = self._told, _headlines(follower.run), True
-            if told != self._told:
+            news = self._last_news
+            self._last_news = _news(follower.run)
+            self.loaded = True
+            if news != self._last_news:
                 self.on_news()
         lead = follower.run.lead
         if lead and lead.state != "running":
             self._look_for_successor(follower.run)
             return _ENDED_POLL_SECONDS
-        self.seen_running, self.successor = self.seen_running or bool(lead), None
+        self.seen_running = self.seen_running or bool(lead)
+        self.successor = None
         last_step = lead.history.steps.last("time") if lead else None
         stepping = lead and last_step is not None and lead.now - last_step < _QUIET_AFTER_SECONDS
         return _POLL_SECONDS if stepping else _QUIET_POLL_SECONDS
@@ -162,10 +168,10 @@ def _read_excerpt(where: Frame, trainer: Trainer) -> Excerpt | None:
     return Excerpt(first, tuple(shown_line(lines, number) for number in range(first, last + 1)))
 
 
-def _headlines(run: Run) -> object:
+def _news(run: Run) -> object:
     """What is worth a frame of its own. Readings of the hardware can wait for the next one that is due."""
     if run.lead is None:
         return ()
     history = run.lead.history
-    logged = [len(history.curve(name).values) for name in history.metrics[:_HEADLINE_METRICS]]
+    logged = [len(history.curve(name).values) for name in history.metrics[:_MAX_NEWS_METRICS]]
     return len(history.steps), logged, run.lead.state, len(run.onsets)

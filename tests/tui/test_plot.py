@@ -4,17 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from watchtrain.charts import units
-from watchtrain.charts.grid import INK_SHIFT, text_of
-from watchtrain.charts.inks import pale, series_ink
-from watchtrain.charts.plot import Line, Picture, extends, plot
+from watchtrain.charts.raster import COLOR_SHIFT
+from watchtrain.tui.canvas import text_of
+from watchtrain.tui.plot import PlotSpec, Series, extends, plot
+from watchtrain.tui.theme import pale, series_color
 
-INK = series_ink(0)
+COLOR = series_color(0)
 
 
 def drawn(values, earlier=None, nan="value", **options):
     y = np.array(values, float)
-    picture = Picture(**{"width": 57, "height": 10, "start": 0, "end": max(len(y) - 1, 1), **options})
-    return plot([Line(np.arange(len(y), dtype=float), y, INK, nan=nan)], picture, earlier)
+    spec = PlotSpec(**{"width": 57, "height": 10, "start": 0, "end": max(len(y) - 1, 1), **options})
+    return plot([Series(np.arange(len(y), dtype=float), y, COLOR, nan=nan)], spec, earlier)
 
 
 def rows(result):
@@ -54,7 +55,7 @@ def test_a_spike_shows_in_the_band_behind_the_line():
     result = drawn(values)
     top = next(index for index, line in enumerate(rows(result)) if dotted(line))
     assert dotted(rows(result)[top]) in ([24], [25])
-    assert result.cells[top, result.gutter + dotted(rows(result)[top])[0]] >> INK_SHIFT == pale(INK)
+    assert result.cells[top, result.gutter + dotted(rows(result)[top])[0]] >> COLOR_SHIFT == pale(COLOR)
 
 
 def test_a_huge_first_loss_is_named_and_does_not_flatten_the_rest():
@@ -95,12 +96,12 @@ def test_any_values_can_be_drawn(values, log, smoothing, height):
 
 def test_a_marked_line_runs_behind_the_other_and_shows_by_its_markers():
     x = np.arange(100.0)
-    lines = [Line(x, x, INK), Line(x[::33], x[::33], series_ink(1), marker="●")]
-    result = plot(lines, Picture(57, 10, 0, 99))
+    lines = [Series(x, x, COLOR), Series(x[::33], x[::33], series_color(1), marker="●")]
+    result = plot(lines, PlotSpec(57, 10, 0, 99))
     field = result.cells[:, result.gutter :].ravel()
-    inks = field >> INK_SHIFT
-    assert text_of(field[inks == series_ink(1)]).count("●") == 4
-    assert (inks == INK).sum() >= 45
+    colors = field >> COLOR_SHIFT
+    assert text_of(field[colors == series_color(1)]).count("●") == 4
+    assert (colors == COLOR).sum() >= 45
 
 
 @pytest.mark.parametrize(
@@ -109,5 +110,5 @@ def test_a_marked_line_runs_behind_the_other_and_shows_by_its_markers():
 def test_new_samples_extend_a_picture_when_they_would_show(new, expected):
     values = np.tile([1.0, 2.0], 2500)
     grown = np.append(values, new)
-    line = Line(np.arange(len(grown), dtype=float), grown, INK)
+    line = Series(np.arange(len(grown), dtype=float), grown, COLOR)
     assert extends(drawn(values, end=12_000), line, len(values), 0, 12_000) == expected
