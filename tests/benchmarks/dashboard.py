@@ -228,7 +228,7 @@ def scale(tool: Tool) -> dict:
             )
             for _ in range(10):
                 fake.steps(100, loss=np.linspace(1, 0, 100))
-                fake.pulse()
+                fake.heartbeat()
             fake.save(runs)
             write_summary(fake, runs)
 

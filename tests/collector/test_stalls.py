@@ -118,8 +118,8 @@ def test_work_that_follows_a_pass_within_its_phase_is_not_held_to_the_pace_of_it
             sys.stdin.read()
     """)
 
-    def pulse():
-        seen = lab.report() and lab.load().lead.pulse
+    def heartbeat():
+        seen = lab.report() and lab.load().lead.heartbeat
         return seen if seen and seen.phase == "validation" else None
 
-    assert until(pulse).batches == 0
+    assert until(heartbeat).batches == 0

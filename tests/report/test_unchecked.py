@@ -10,7 +10,7 @@ from watchtrain.cli.main import main
 from watchtrain.model import timing
 from watchtrain.records import tables
 from watchtrain.records.findings import KINDS
-from watchtrain.records.hardware import CudaDevice, Gpu, GpuTrouble
+from watchtrain.records.hardware import CudaDevice, Gpu, GpuError
 from watchtrain.records.lifecycle import CheckFailed, Dropped, Muted, Notice
 from watchtrain.records.observations import Hooked, Objectives
 from watchtrain.report.closing import closing_lines
@@ -95,7 +95,7 @@ def test_timed_parts_stand_for_the_hooks_only_in_runs_of_the_first_version(code_
 
 
 def test_the_stored_reason_for_missing_gpu_readings_is_given():
-    run = trained(CudaDevice(0, "GPU-1", 2**30), GpuTrouble("This user may not read the GPUs"), gpu=False)
+    run = trained(CudaDevice(0, "GPU-1", 2**30), GpuError("This user may not read the GPUs"), gpu=False)
     assert "GPU use: no readings. This user may not read the GPUs." in text(run)
 
 

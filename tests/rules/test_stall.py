@@ -20,14 +20,14 @@ BACKWARD = Frame("/lib/site-packages/torch/autograd/graph.py", 3, "_engine_run_b
 def trained(step_seconds=0.1, count=50, **options):
     host = FakeHost(rules=stall.RULES, **options)
     host.steps(count, seconds=step_seconds)
-    host.pulse()
+    host.heartbeat()
     return host
 
 
-def seconds_until_stall(host, most=400, usage=None, stacks=(), each_second=lambda: None, **pulse):
+def seconds_until_stall(host, most=400, usage=None, stacks=(), each_second=lambda: None, **fields):
     for idle in range(1, most + 1):
         host.now += 1
-        host.pulse(idle_seconds=idle, **pulse)
+        host.heartbeat(idle_seconds=idle, **fields)
         if usage:
             host.row(tables.PROCESSES, 0, **usage)
         if stacks and idle == 6:
@@ -44,7 +44,7 @@ def test_a_quick_loop_is_flagged_at_ten_seconds_and_clears_when_it_moves():
     assert seconds_until_stall(host) == 10
     assert "after step 50, in training" in host.firing["stall"].message
     host.steps(seconds=1.0)
-    host.pulse()
+    host.heartbeat()
     host.judge()
     assert not host.firing
 
@@ -80,10 +80,10 @@ def test_so_is_the_first_batch_of_a_validation_that_has_run_before():
 def test_a_notebooks_later_cells_are_not_training_until_they_fetch(fetching, seconds):
     host = trained()
     host.now += 5
-    host.pulse(tables.PAUSED, idle_seconds=5)
+    host.heartbeat(tables.PAUSED, idle_seconds=5)
     for waited in range(1, 100):
         host.now += 1
-        host.pulse(idle_seconds=5 + waited, fetching=fetching)
+        host.heartbeat(idle_seconds=5 + waited, fetching=fetching)
         host.judge()
         if host.firing:
             break
@@ -110,7 +110,7 @@ def test_signs_of_work_are_no_stall(life):
 
 
 @pytest.mark.parametrize(
-    ("lines", "usage", "pulse", "seconds"),
+    ("lines", "usage", "fields", "seconds"),
     [
         ((1, 2), {"cpu_cores": 1.0}, {"variety": 2}, None),
         ((1,), {"cpu_cores": 1.0}, {"variety": 3}, 20),
@@ -120,7 +120,7 @@ def test_signs_of_work_are_no_stall(life):
     ],
     ids=["computes on two lines", "spins on one", "holds the GIL", "polls", "rejects every sample"],
 )
-def test_a_busy_trainer_works_if_its_place_changes(lines, usage, pulse, seconds):
+def test_a_busy_trainer_works_if_its_place_changes(lines, usage, fields, seconds):
     host = trained()
 
     def sample():
@@ -128,7 +128,7 @@ def test_a_busy_trainer_works_if_its_place_changes(lines, usage, pulse, seconds)
             host.now += 1e-6
             host.sample(Site(LOOP._replace(line=line), "", tables.TRAINING, False, False), 0.5)
 
-    assert seconds_until_stall(host, most=100, usage=usage, each_second=sample, **pulse) == seconds
+    assert seconds_until_stall(host, most=100, usage=usage, each_second=sample, **fields) == seconds
 
 
 def test_a_loader_worker_that_spins_is_no_busy_child():
@@ -157,7 +157,7 @@ def test_a_pause_that_keeps_ending_by_itself_is_learnt():
     for _ in range(3):
         flagged.append(seconds_until_stall(host, most=20))
         host.steps(seconds=10.0)
-        host.pulse()
+        host.heartbeat()
         host.judge()
         host.steps(10_000)
     assert flagged == [10, 10, None]
@@ -195,7 +195,7 @@ def test_ranks_may_wait_for_one_that_validates():
     host = trained(ranks=(0, 1))
 
     def validate():
-        host.pulse(tables.VALIDATION, rank=0, batches=30)
+        host.heartbeat(tables.VALIDATION, rank=0, batches=30)
 
     assert seconds_until_stall(host, rank=1, each_second=validate) is None
 
@@ -213,7 +213,7 @@ def test_a_host_whose_clock_is_far_off_causes_no_stall_but_a_silent_one_is_named
     for _ in range(30):
         for each in (other, host):
             each.steps(10)
-            each.pulse()
+            each.heartbeat()
         host.judge()
     assert not host.fired
 

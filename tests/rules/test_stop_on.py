@@ -34,15 +34,15 @@ class Job(FakeHost):
         for look in range(1, looks + 1):
             self.steps(steps, seconds=step_seconds, loss=loss)
             self.progressed = self.now
-            self.pulse()
+            self.heartbeat()
             if self.is_stopped():
                 return look
         return None
 
-    def wait(self, seconds, suspended=False, usage=None, **pulse):
+    def wait(self, seconds, suspended=False, usage=None, **fields):
         for second in range(1, seconds + 1):
             self.now += 1
-            self.pulse(idle_seconds=self.now - self.progressed, **pulse)
+            self.heartbeat(idle_seconds=self.now - self.progressed, **fields)
             if suspended:
                 self.add(Suspended(0, self.now))
             if usage:

@@ -30,10 +30,10 @@ def _tables(seconds, end, slow):
     step_rows = rows(
         end - (count - steps) / STEPS_A_SECOND, steps, 1 / STEPS_A_SECOND, wait, 1 / np.sqrt(steps)
     )
-    pulse_rows = rows(ticks, steps[1::STEPS_A_SECOND], ticks - ticks[0], 0.1, 0, 1, 3, 0)
+    heartbeats = rows(ticks, steps[1::STEPS_A_SECOND], ticks - ticks[0], 0.1, 0, 1, 3, 0)
     profile_rows = rows(np.repeat(ticks[::2], 3), np.tile([0, 1, 2], len(ticks[::2])), 2 / 3)
     yield tables.STEPS, "", (*tables.STEP_COLUMNS, "loss"), step_rows
-    yield tables.HEARTBEATS, tables.TRAINING, tables.HEARTBEAT_COLUMNS, pulse_rows
+    yield tables.HEARTBEATS, tables.TRAINING, tables.HEARTBEAT_COLUMNS, heartbeats
     yield tables.PROFILE, "", tables.PROFILE_COLUMNS, profile_rows
     yield tables.PROCESSES, "", hardware.PROCESS_COLUMNS[:3], rows(ticks, 1.0, 2.0**30)
     yield tables.COUNTERS, "samples", tables.COUNTER_COLUMNS, rows(ticks, 64.0)

@@ -89,7 +89,7 @@ class FakeHost:
         for rank in self.ranks:
             self.row(tables.PHASES, rank, name, step=self.step, seconds=seconds)
 
-    def pulse(self, phase=tables.TRAINING, rank=None, **values):
+    def heartbeat(self, phase=tables.TRAINING, rank=None, **values):
         values = dict.fromkeys(tables.HEARTBEAT_COLUMNS[1:], 0) | {"step": self.step} | values
         for number in self.ranks if rank is None else [rank]:
             self.row(tables.HEARTBEATS, number, phase, **values)

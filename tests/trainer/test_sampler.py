@@ -32,7 +32,7 @@ def test_waiting_for_an_answer_is_a_pause_and_no_steps_time(lab, question):
         watch.step(0.5)
     """)
     trainer.stdout.readline()
-    until(lambda: any(lab.runs.glob("*/*.wt")) and (rank := lab.load().lead) and rank.pulse)
-    until(lambda: lab.load().lead.pulse.phase == tables.PAUSED)
+    until(lambda: any(lab.runs.glob("*/*.wt")) and (rank := lab.load().lead) and rank.heartbeat)
+    until(lambda: lab.load().lead.heartbeat.phase == tables.PAUSED)
     trainer.communicate("y\n")
     assert lab.load().step == 2

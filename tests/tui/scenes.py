@@ -8,7 +8,7 @@ import numpy as np
 from tests.support.streams import FakeHost
 from watchtrain.records import tables
 from watchtrain.records.findings import Excerpt, Finding, Forecast
-from watchtrain.records.hardware import Gpu, GpuTrouble, GpuUser
+from watchtrain.records.hardware import Gpu, GpuError, GpuUser
 from watchtrain.records.lifecycle import Deadline, Failure
 from watchtrain.records.stacks import Frame, Site, Stack, Stacks
 
@@ -44,7 +44,7 @@ def healthy(name="resnet50", gpus=0, epochs=8, wait=0.002, leak=0.0, seed=0, **o
     random = np.random.default_rng(seed)
     cards = [f"GPU-{number}" for number in range(gpus)]
     fake.add(*(Gpu(card, number, "Test Card 11G", True) for number, card in enumerate(cards)))
-    fake.add(GpuTrouble("" if gpus else "no NVIDIA driver on this host"))
+    fake.add(GpuError("" if gpus else "no NVIDIA driver on this host"))
     for epoch in range(epochs):
         for _ in range(10):
             steps = fake.step + np.arange(1, 51)
@@ -124,7 +124,7 @@ def dead(name="crashed", **options):
 
 
 def _readings(fake, cards, random, used, busy):
-    fake.pulse()
+    fake.heartbeat()
     fake.row(
         tables.HOST,
         memory_bytes=14 * GIB + fake.step * 2**17,

@@ -125,7 +125,7 @@ def test_a_stuck_run_says_for_how_long_and_a_validating_one_that_it_validates(vi
     stuck, validating = scenes.healthy("stuck", epochs=1), scenes.healthy("validating", epochs=1)
     for fake, phase in ((stuck, tables.TRAINING), (validating, tables.VALIDATION)):
         fake.now += 12
-        fake.pulse(phase, idle_seconds=12)
+        fake.heartbeat(phase, idle_seconds=12)
     assert "no step for 12 s" in view(stuck).look()
     assert "validation" in view(validating).look().splitlines()[1]
 

@@ -129,12 +129,12 @@ class Alerts:
             self._states[kind].seen = None
             self._states[kind].level = 0
         among_ranks = self._launch.world_size > 1 or len(run.ranks) > 1
-        for trouble in alarms:
-            may_be_straggler = among_ranks and "straggler" in kind_of(trouble.finding.kind).causes
+        for group in alarms:
+            may_be_straggler = among_ranks and "straggler" in kind_of(group.finding.kind).causes
             settle_seconds = _SETTLE_AMONG_RANKS_SECONDS if may_be_straggler else _SETTLE_SECONDS
-            if self._is_news(trouble.finding, now, 0.0 if final else settle_seconds):
-                self._tell(run, host, trouble)
-            for symptom in trouble.symptoms:
+            if self._is_news(group.finding, now, 0.0 if final else settle_seconds):
+                self._tell(run, host, group)
+            for symptom in group.symptoms:
                 self._suppress(symptom)
 
     def _suppress(self, symptom: Finding) -> None:
@@ -159,14 +159,14 @@ class Alerts:
         state.times += 1
         return True
 
-    def _tell(self, run: Run, host: Host, trouble: FindingGroup) -> None:
-        finding = trouble.finding
+    def _tell(self, run: Run, host: Host, group: FindingGroup) -> None:
+        finding = group.finding
         line = finding_line(finding)
         title = _title(run, host, finding.kind)
         job = host.opening.job
         about = {"id": run.id, "name": run.name, "state": run.state, "steps": run.step, "job": job}
         payload = finding_json(finding) | {
-            "symptoms": [finding_json(symptom) for symptom in trouble.symptoms],
+            "symptoms": [finding_json(symptom) for symptom in group.symptoms],
             "run": about | {"host": host.name},
         }
         folder = next((rank.trainer.folder for rank in run.ranks_on(host) if rank.trainer), "")

@@ -1,4 +1,4 @@
-"""The collector's loop. It waits for nothing but its socket."""
+"""The collector's loop. It leaves what may hang to other threads, and waits for those only briefly."""
 
 import os
 import signal

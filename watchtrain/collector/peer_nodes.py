@@ -42,7 +42,7 @@ class PeerNodes:
         self._has_led = self.leads  # it then keeps reading, or the others would look stalled
         self._arrived: queue.Queue[Chunk | Presence] = queue.Queue(_MAX_WAITING)
         self._room = threading.Semaphore(_MAX_LARGE_WAITING)
-        self._hurries: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
+        self._hurries: queue.Queue[threading.Event] = queue.Queue()
         self._outage = -math.inf  # when the file system last failed this collector
         self._feed = FolderFeed(writer.folder, self._is_wanted)
         keep_running(self._read_forever)

@@ -110,7 +110,7 @@ class TrainerState:
     def heartbeat(self, now: float) -> Rows | None:
         if self.client.status_page is None or self.has_ended:
             return None
-        seen = status_page.Status(self.client.status_page)
+        seen = status_page.StatusReading(self.client.status_page)
         # A job that was suspended, collector and all, has not been idle for that time.
         if time.monotonic() - self._last_heartbeat > _SUSPENDED_SECONDS:
             self._woke = time.monotonic()

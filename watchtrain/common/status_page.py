@@ -19,7 +19,7 @@ _NAME = struct.Struct("80s")
 _SIZE = _NUMBERS.size + _NAME.size
 
 
-class Status:
+class StatusReading:
     """A reader's copy. It is no NamedTuple, since making such a class slows the trainer's start."""
 
     def __init__(self, descriptor: int) -> None:

@@ -47,7 +47,8 @@ def hot_lines(
     on_gpu = not worker and bool(rank.facts(CudaDevice))
     found = []
     for frame, calls in lines.items():
-        call, seconds = max(calls, key=calls.__getitem__), sum(calls.values())
+        call = max(calls, key=calls.__getitem__)
+        seconds = sum(calls.values())
         syncs = on_gpu and not call and any(sync in frame.text for sync in _SYNCS)
         found.append(HotLine(frame, call, seconds, seconds / total, syncs))
     return sorted(found, key=lambda line: -line.seconds)

@@ -16,7 +16,7 @@ _MIN_WAIT_SECONDS = 0.001
 
 def _position(rank: Rank) -> Hashable:
     """Ranks that wait for one another share this."""
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     if rank.state != "running" or heartbeat is None:
         return rank.state
     return rank.step, heartbeat.phase, heartbeat.fetching
@@ -41,5 +41,5 @@ def ranks_by_oddness(run: Run) -> list[Rank]:
 
 
 def _is_idle(rank: Rank) -> bool:
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     return heartbeat is not None and heartbeat.idle_seconds > _LAGGING_IDLE_SECONDS

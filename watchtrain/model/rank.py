@@ -114,13 +114,13 @@ class Rank(Store):
     def step(self) -> int:
         """The latest step's number."""
         steps = self.history.steps
-        heartbeat = self.pulse
+        heartbeat = self.heartbeat
         if heartbeat and heartbeat.step and (not len(steps) or heartbeat.progress_time > steps.time[-1]):
             return heartbeat.step  # steps that a held GIL keeps from being sent
         return int(steps.last("step") or 0)
 
     @property
-    def pulse(self) -> Heartbeat | None:
+    def heartbeat(self) -> Heartbeat | None:
         phases = self.tables(tables.HEARTBEATS)
         phase = max(phases, key=lambda name: phases[name].time[-1], default=None)
         if phase is None or phases[phase].time[-1] < self.started:

@@ -84,7 +84,7 @@ def phase_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -
         rows = table.between(start)
         overlap = np.minimum(rows.time, end) - np.maximum(rows.time - rows["seconds"], start)
         seconds[name] = float(np.nansum(overlap.clip(0)))
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     if heartbeat and heartbeat.phase in (tables.VALIDATION, tables.TEST, tables.CHECKPOINT):
         began = heartbeat.time - heartbeat.phase_seconds
         if not len(rank.table(tables.PHASES, heartbeat.phase).between(began)):
@@ -98,7 +98,7 @@ def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> T
     steps = pace(rank, start, end) or Pace(0.0, None, 0)
     stepping = steps.step_seconds * steps.steps
     wait = (steps.wait_seconds or 0.0) * steps.steps
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     if (
         heartbeat
         and heartbeat.fetching

@@ -71,7 +71,7 @@ class Gpu(NamedTuple):
 
 
 @fact(21)
-class GpuTrouble(NamedTuple):
+class GpuError(NamedTuple):
     """Why there are no GPU readings, in one line; "" once there are."""
 
     reason: str

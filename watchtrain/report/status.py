@@ -68,7 +68,7 @@ def outlasts_job(run: Run) -> bool:
 
 def activity(run: Run) -> str:
     """What the run is doing instead of making steps, or ""."""
-    heartbeat = run.lead.pulse if run.lead else None
+    heartbeat = run.lead.heartbeat if run.lead else None
     if heartbeat and heartbeat.compiling:
         return "compiling"
     return heartbeat.phase if heartbeat and heartbeat.phase != tables.TRAINING else ""

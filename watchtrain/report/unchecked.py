@@ -8,7 +8,7 @@ from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import KINDS
-from watchtrain.records.hardware import CudaDevice, Gpu, GpuTrouble
+from watchtrain.records.hardware import CudaDevice, Gpu, GpuError
 from watchtrain.records.lifecycle import CheckFailed, Notice
 from watchtrain.rules.learning.curves import Curves
 from watchtrain.rules.learning.not_learning import is_too_short
@@ -147,5 +147,5 @@ def _unread_gpus(run: Run) -> Iterator[Unchecked]:
 
 
 def _gpu_error(host: Host) -> str:
-    error = host.fact(GpuTrouble)
+    error = host.fact(GpuError)
     return error.reason if error else ""

@@ -55,7 +55,7 @@ _SAMPLE_DELAY_SECONDS = 1.0
 _Span = tuple[float, float]
 
 
-class _Rise(NamedTuple):
+class _Slowing(NamedTuple):
     before_seconds: float
     now_seconds: float
     before: _Span
@@ -115,7 +115,7 @@ def check(context: Context) -> Iterator[Finding]:
     )
 
 
-def _rise(pace: Table, ratio: float) -> _Rise | None:
+def _rise(pace: Table, ratio: float) -> _Slowing | None:
     # The first row holds the warm-up.
     levels = (pace["step_seconds"] / pace["steps"])[1:]
     times = pace.time
@@ -137,7 +137,7 @@ def _rise(pace: Table, ratio: float) -> _Rise | None:
     onset = min(int(usual[-1]) + 1, len(levels) - 1)
     if len(levels) - onset <= _TIMES_EARLIER_SPELL * _longest_slow_spell(levels, usual, before * ratio):
         return None
-    return _Rise(
+    return _Slowing(
         before,
         now,
         (float(times[best * size]), float(times[(best + 1) * size])),
@@ -163,7 +163,7 @@ def _throughput(rank: Rank, span: _Span, pace: timing.Pace) -> float:
     return (rank.counter_total("samples", *span) or 0.0) / seconds if seconds else 0.0
 
 
-def _grown_line(rank: Rank, rise: _Rise, *, worker: bool) -> HotLine | None:
+def _grown_line(rank: Rank, rise: _Slowing, *, worker: bool) -> HotLine | None:
     def seconds_a_step(span: _Span, step_seconds: float) -> dict[HotLine, float]:
         start, end = (time + _SAMPLE_DELAY_SECONDS for time in span)
         lines = hot_lines(
@@ -182,7 +182,7 @@ def _grown_line(rank: Rank, rise: _Rise, *, worker: bool) -> HotLine | None:
     return line if is_enough else None
 
 
-def _lost_to_other_jobs(rank: Rank, rise: _Rise) -> float:
+def _lost_to_other_jobs(rank: Rank, rise: _Slowing) -> float:
     """The seconds a step that it waits for a core more than it did, while using no more of them itself."""
     before, now = (rank.table(tables.PROCESSES).between(*span) for span in (rise.before, rise.now))
     if used_cores(now) >= used_cores(before):

@@ -173,7 +173,7 @@ def _doing(culprit: Stack, *, among_ranks: bool) -> str:
 
 def _stacks_since_stuck(rank: Rank) -> list[Stack]:
     """Those taken for the stall, which know what each process is doing and include the workers."""
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     began = heartbeat.progress_time if heartbeat else rank.now
     taken = rank.host.stacks.get("idle")
     own = (
@@ -206,7 +206,7 @@ def _usualness(group: list[Rank], stacks: dict[Rank, list[Stack]]) -> tuple[int,
 
 
 def _moment(rank: Rank) -> str:
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     phase = heartbeat.phase if heartbeat else tables.TRAINING
     when = f"after step {rank.step:,}" if rank.step else "before the first step"
     waiting = ", waiting for a batch" if heartbeat and heartbeat.fetching else ""
@@ -239,7 +239,7 @@ def _culprit(rank: Rank, stacks: list[Stack]) -> Stack | None:
 
 
 def _advice(rank: Rank, culprit: Stack | None) -> str:
-    just_forked = rank.pulse is not None and rank.pulse.batches < _FIRST_BATCHES
+    just_forked = rank.heartbeat is not None and rank.heartbeat.batches < _FIRST_BATCHES
     if culprit and culprit.worker and culprit.activity == "lock" and just_forked:
         return (
             "A lock that is held when workers fork is never released in them: create it in the worker, "
@@ -249,7 +249,7 @@ def _advice(rank: Rank, culprit: Stack | None) -> str:
 
 
 def _advice_for_ranks(odd: Rank) -> str | None:
-    heartbeat = odd.pulse
+    heartbeat = odd.heartbeat
     if odd.state == "finished" or (heartbeat and heartbeat.phase == tables.BETWEEN_EPOCHS):
         return "It left the loop before the others: give every rank as many batches, or use DDP's join()."
     if odd.state != "running" or silent_seconds(odd):

@@ -69,7 +69,7 @@ def silent_seconds(rank: Rank) -> float:
 
 def is_paused(rank: Rank) -> bool:
     """At a prompt, reading standard input, or in a debugger."""
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     return heartbeat is not None and heartbeat.phase == tables.PAUSED
 
 
@@ -85,7 +85,7 @@ def is_past_last_step(rank: Rank) -> bool:
 
 def standstill(rank: Rank, thresholds: Thresholds, harmless_seconds: float = 0.0) -> Standstill:
     """`harmless_seconds` is the length of a pause that has repeatedly ended by itself."""
-    heartbeat = rank.pulse
+    heartbeat = rank.heartbeat
     if heartbeat is None or heartbeat.phase == tables.PAUSED or rank.state != "running":
         return Standstill(0.0, 0.0, math.inf)
     since_prompt = heartbeat.time - (rank.table(tables.HEARTBEATS, tables.PAUSED).last("time") or -math.inf)

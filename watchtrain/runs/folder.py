@@ -39,7 +39,7 @@ _HOLE_SECONDS = 5.0
 
 
 @dataclass
-class _Stream:
+class _Cursor:
     offset: int = 0
     modified: float | None = None
     complete: bool = False
@@ -55,7 +55,7 @@ class FolderFeed:
         self._folder = os.path.abspath(folder)
         self._wanted = wanted
         self._clock = liveness.FolderClock(os.path.dirname(self._folder))
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _Cursor] = {}
         self._connections: dict[str, _Connection] = {}  # by stream
         self._surveyed = -math.inf
         self._polled = -math.inf
@@ -84,7 +84,7 @@ class FolderFeed:
 
     def skip(self, offsets: Mapping[str, int]) -> None:
         """Before the first read: leave out what the caller has of each stream."""
-        self._streams = {name: _Stream(offset) for name, offset in offsets.items()}
+        self._streams = {name: _Cursor(offset) for name, offset in offsets.items()}
 
     def hurry(self) -> None:
         """Make the next read look at every file, however recent the last one was."""
@@ -114,7 +114,7 @@ class FolderFeed:
 
     def _survey(self) -> list[Presence]:
         for name in self._stream_names():
-            self._streams.setdefault(name, _Stream())
+            self._streams.setdefault(name, _Cursor())
         announced = self._connect()
         presences = []
         for name, stream in self._streams.items():
@@ -141,7 +141,7 @@ class FolderFeed:
         for path, summary in announcements(runs).items():
             if summary.id == run_id and self._wanted(summary.stream):
                 announced[summary.stream] = summary
-                self._streams.setdefault(summary.stream, _Stream())
+                self._streams.setdefault(summary.stream, _Cursor())
                 if summary.stream not in self._connections:
                     with contextlib.suppress(OSError):
                         self._connections[summary.stream] = _Connection(path)
@@ -150,7 +150,7 @@ class FolderFeed:
     def _read_socket(self, name: str, wait_seconds: float) -> Iterator[Chunk]:
         connection = self._connections[name]
         for chunk in connection.receive(wait_seconds):
-            stream = self._streams.setdefault(chunk.stream, _Stream())
+            stream = self._streams.setdefault(chunk.stream, _Cursor())
             if chunk.offset > stream.offset:
                 yield from self._read_file(chunk.stream)
             news = chunk.data[max(stream.offset - chunk.offset, 0) :]
@@ -184,7 +184,7 @@ class FolderFeed:
         else:
             self.error = None
 
-    def _before_hole(self, stream: _Stream, data: bytes, hole: int, end: int) -> tuple[bytes, int]:
+    def _before_hole(self, stream: _Cursor, data: bytes, hole: int, end: int) -> tuple[bytes, int]:
         """NFS may show a file's new size before its new pages, as zeros: look at those once more, later."""
         if (
             stream.offset + hole <= stream.doubted_until

@@ -63,7 +63,7 @@ def summarize(run: Run) -> Summary:
     """The run must have a rank."""
     assert run.opening and run.lead
     losses = [run.curve(name).values for name in metric_names.training_losses(run.metrics)[:1]]
-    worst = next((trouble.finding for trouble in finding_groups(run) if trouble.finding.active), None)
+    worst = next((group.finding for group in finding_groups(run) if group.finding.active), None)
     return Summary(
         id=run.id,
         name=run.name,

@@ -75,7 +75,7 @@ class Observers:
 
     def each_second(self) -> None:
         """On the sender's thread."""
-        self._gc_timer.tally()
+        self._gc_timer.count()
         if self.hooks:
             self.hooks.torch.listen_again()
 

@@ -171,7 +171,7 @@ class Recorder:
         self._background.leave(phase)
         if phase.name in STEP_PARTS:
             if not self.evaluating:
-                self.outbox.tally(f"{phase.name}_seconds", now - phase.entered)
+                self.outbox.count(f"{phase.name}_seconds", now - phase.entered)
         elif phase in self._phases:
             self._credit_phase(now)
             self._phases.remove(phase)

@@ -77,7 +77,7 @@ class Sender:
             except Exception as error:
                 self.tasks.remove(task)
                 warn_of_fault(error)
-        self._recorder.outbox.close_tallies()
+        self._recorder.outbox.write_counters()
         self._recorder.outbox.post(self._sampler.report(self._recorder.thread))
 
     def _deliver_the_rest(self) -> None:

@@ -240,9 +240,9 @@ def _time_left(view: RunView) -> Line:
 
 def _activity(view: RunView, pace: timing.Pace | None) -> Line:
     """Why the step count stands still, when it does."""
-    pulse = view.lead.pulse
+    heartbeat = view.lead.heartbeat
     last = view.lead.history.steps.last("time")
-    if view.state != "running" or pulse is None or (last is not None and last >= pulse.time):
+    if view.state != "running" or heartbeat is None or (last is not None and last >= heartbeat.time):
         return []
     if activity := status.activity(view.run):
         return [(activity, Color.ACCENT)]

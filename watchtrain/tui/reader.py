@@ -123,8 +123,8 @@ class RunReader:
 
     def _read(self) -> float:
         """Returns how long to pause."""
-        self._follower = self._follower or Follower(open_feed(self.reference))
         follower = self._follower or Follower(open_feed(self.reference))
+        self._follower = follower
         self.waiting = None
         revision = follower.run.revision
         for item in follower.feed.read():

@@ -181,5 +181,5 @@ class Viewport:
             )
             total = max(view.run.total_steps or 0 for view in self.runs) if axis == "steps" else 0
             held = extent._replace(end=total if extent.end <= total < end else end)
-            self._whole_run_windows[axis] = extent._replace(end=total if extent.end <= total < end else end)
+            self._whole_run_windows[axis] = held
         return held

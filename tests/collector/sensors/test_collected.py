@@ -12,7 +12,7 @@ from tests.support.fake_nvml import GIB, GPU_LOST
 from tests.support.processes import until
 from watchtrain.collector.sensors import cgroups
 from watchtrain.records import tables
-from watchtrain.records.hardware import Gpu, GpuTrouble
+from watchtrain.records.hardware import Gpu, GpuError
 
 MIB = 2**20
 STEPPING = """
@@ -41,7 +41,7 @@ def test_the_runs_own_card_is_recorded_and_its_loss_is_told(lab, driver):
     assert list(host.tables(tables.GPU)) == ["GPU-b"]
     assert (card.last("utilization"), card.last("power_watts")) == (pytest.approx(0.8), None)
     driver.set(1, error=GPU_LOST)
-    host_of(lab, lambda host: "GPU 1 is lost" in host.fact(GpuTrouble).reason)
+    host_of(lab, lambda host: "GPU 1 is lost" in host.fact(GpuError).reason)
     trainer.communicate("\n")
     assert (trainer.returncode, lab.report()["run"]["state"]) == (0, "finished")
 
@@ -71,8 +71,8 @@ def test_a_broken_driver_stops_neither_the_host_readings_nor_the_exit(lab, drive
 def test_a_bad_pynvml_costs_only_the_gpu_readings(lab, module, reason):
     shadow = lab.write(module, "shadow/pynvml.py").parent
     trainer = lab.start(STEPPING, env={"PYTHONPATH": str(shadow)})
-    host = host_of(lab, lambda host: host.fact(GpuTrouble) and len(host.table(tables.HOST)))
-    assert reason in host.fact(GpuTrouble).reason
+    host = host_of(lab, lambda host: host.fact(GpuError) and len(host.table(tables.HOST)))
+    assert reason in host.fact(GpuError).reason
     errors = trainer.communicate("\n")[1]
     assert all(line.startswith("watchtrain: ") for line in errors.splitlines())
     assert lab.report()["run"]["state"] == "finished"

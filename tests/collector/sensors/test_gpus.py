@@ -12,7 +12,7 @@ from watchtrain.collector import sensors
 from watchtrain.collector.sensors.gpus import Gpus
 from watchtrain.collector.sensors.nvml import find_devices, visible_devices
 from watchtrain.records import tables
-from watchtrain.records.hardware import CudaDevice, Gpu, GpuTrouble, GpuUser
+from watchtrain.records.hardware import CudaDevice, Gpu, GpuError, GpuUser
 from watchtrain.records.rows import Rows
 
 OWN, NEIGHBOUR = os.getpid(), os.getppid()
@@ -32,7 +32,7 @@ class Look:
         }
         self.facts = {item.subject: item for item in records if isinstance(item, Gpu)}
         self.used = [gpu.subject for gpu in self.facts.values() if gpu.in_use]
-        (self.trouble,) = (item.reason for item in records if isinstance(item, GpuTrouble))
+        (self.trouble,) = (item.reason for item in records if isinstance(item, GpuError))
 
 
 def test_every_field_is_read_in_its_unit(driver):
@@ -188,7 +188,7 @@ def test_a_driver_that_hangs_is_told_and_read_again_when_it_answers(driver, monk
 
     def told(reason):
         running.follow({0: OWN}, [])
-        return any(isinstance(item, GpuTrouble) and item.reason == reason for item in posted)
+        return any(isinstance(item, GpuError) and item.reason == reason for item in posted)
 
     until(lambda: told("The NVIDIA driver does not answer"))
     until(lambda: any(isinstance(item, Rows) and item.table == tables.HOST for item in posted))

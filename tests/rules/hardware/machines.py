@@ -38,7 +38,7 @@ class Machine(FakeHost):
     def loader(self, phase, batches):
         self.add(Loader(0, phase, phase, batches, 32, 4, True, False, 2, "Images"))
 
-    def train(self, seconds, readings, wait=0.0, steps_per_second=STEPS_PER_SECOND, **pulse):
+    def train(self, seconds, readings, wait=0.0, steps_per_second=STEPS_PER_SECOND, **fields):
         """`readings` writes the rows for the run's age."""
         for _ in range(seconds):
             self.steps(steps_per_second, 1 / steps_per_second, wait)
@@ -46,14 +46,14 @@ class Machine(FakeHost):
             if self.epoch_seconds and self.batches == self.epoch_seconds * STEPS_PER_SECOND:
                 self.row(tables.EPOCHS, 0, step=self.step, seconds=self.epoch_seconds, batches=self.batches)
                 self.batches = 0
-            self.pulse(batches=self.batches, **pulse)
+            self.heartbeat(batches=self.batches, **fields)
             readings(self.age)
             self.judge()
 
     def spend(self, phase, seconds, readings):
         for second in range(1, seconds + 1):
             self.now += 1
-            self.pulse(phase, phase_seconds=second, batches=second * STEPS_PER_SECOND)
+            self.heartbeat(phase, phase_seconds=second, batches=second * STEPS_PER_SECOND)
             readings(self.age)
             self.judge()
         self.row(tables.PHASES, 0, phase, step=self.step, seconds=seconds)

@@ -35,7 +35,7 @@ def recorded(outbox):
     reader = RingReader(outbox.ring.descriptor)
 
     def rank():
-        outbox.close_tallies()
+        outbox.write_counters()
         reader.end = outbox.ring.position
         while reader.has_unread:
             host.run.feed(host.stream, reader.read())

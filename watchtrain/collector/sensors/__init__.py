@@ -10,7 +10,7 @@ from watchtrain.collector.sensors.processes import Processes
 from watchtrain.collector.threads import in_background
 from watchtrain.records import tables
 from watchtrain.records.encoder import one_row
-from watchtrain.records.hardware import HOST_COLUMNS, PROCESS_COLUMNS, CudaDevice, GpuTrouble
+from watchtrain.records.hardware import HOST_COLUMNS, PROCESS_COLUMNS, CudaDevice, GpuError
 from watchtrain.records.lifecycle import Notice
 from watchtrain.records.registry import Record
 
@@ -71,7 +71,7 @@ class Sensors:
         self._devices = devices
         self._host_reader.request()
         if self._gpu_reader.busy_seconds > _DRIVER_TIMEOUT_SECONDS:
-            self._post([GpuTrouble("The NVIDIA driver does not answer")])
+            self._post([GpuError("The NVIDIA driver does not answer")])
         if self._gpus.has_work:
             self._gpu_reader.request()
 

@@ -13,7 +13,7 @@ from watchtrain.collector.sensors.budget import Budget
 from watchtrain.collector.sensors.gpu_backend import Backend, Device, Unavailable
 from watchtrain.records import tables
 from watchtrain.records.encoder import one_row
-from watchtrain.records.hardware import GPU_COLUMNS, CudaDevice, Gpu, GpuTrouble, GpuUser
+from watchtrain.records.hardware import GPU_COLUMNS, CudaDevice, Gpu, GpuError, GpuUser
 from watchtrain.records.registry import Record
 
 BACKENDS: tuple[Backend, ...] = (nvml,)
@@ -59,7 +59,7 @@ class Gpus:
                 self._discover()
             except Unavailable as error:
                 self._retry_due = float("inf") if error.for_good else time.monotonic() + _RETRY_SECONDS
-                return [GpuTrouble(str(error))]
+                return [GpuError(str(error))]
         if self._lists.allows:
             with self._lists.spending():
                 for one in self._watched:
@@ -71,7 +71,7 @@ class Gpus:
         if not self._readings.allows:
             return []
         with self._readings.spending():
-            return [*self._read_devices(), GpuTrouble(self._trouble())]
+            return [*self._read_devices(), GpuError(self._error())]
 
     def _discover(self) -> None:
         """Takes the first back end that has devices. Raises Unavailable."""
@@ -128,7 +128,7 @@ class Gpus:
                 row = (self._now(), *(values[column] for column in GPU_COLUMNS[1:]))
                 yield one_row(tables.GPU, None, one.subject, GPU_COLUMNS, row)
 
-    def _trouble(self) -> str:
+    def _error(self) -> str:
         used = [one for one in self._watched if one.in_use]
         shown = used or [one for one in self._watched if one.visible]
         if lost := next((one.device for one in shown if one.device.lost), None):

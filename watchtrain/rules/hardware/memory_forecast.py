@@ -125,7 +125,7 @@ class Forecaster:
     def _seconds_of_first_pass_left(self) -> float:
         """For how long growth may still be a cache that fills; infinite once it cannot be."""
         rank = self._rank
-        heartbeat = self._rank.pulse
+        heartbeat = self._rank.heartbeat
         if heartbeat is None:
             return math.inf
         training = heartbeat.phase == tables.TRAINING

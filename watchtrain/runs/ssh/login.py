@@ -27,7 +27,7 @@ _UNATTENDED_SECONDS = 60.0
 # Far more than any message of the day.
 _MAX_BANNER_BYTES = 2**20
 
-Mailbox = queue.SimpleQueue[protocol.Message | None]  # None: the link has ended
+Mailbox = queue.Queue[protocol.Message | None]  # None: the link has ended
 
 
 class Refused(RunError):

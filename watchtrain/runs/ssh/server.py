@@ -31,7 +31,7 @@ class FeedServer:
         self._source = source
         self._out = out
         self._sending = threading.Lock()
-        self._feed_requests: dict[int, queue.SimpleQueue[_FeedRequest]] = {}  # by feed
+        self._feed_requests: dict[int, queue.Queue[_FeedRequest]] = {}  # by feed
 
     def serve(self) -> None:
         """Until the near end hangs up."""
@@ -40,7 +40,7 @@ class FeedServer:
         self._start(protocol.Beat(0), self._beat)
         while message := protocol.receive(self._source):
             if isinstance(message, protocol.Open):
-                self._feed_requests[message.number] = queue.SimpleQueue()
+                self._feed_requests[message.number] = queue.Queue()
                 self._start(message, self._follow)
             elif isinstance(message, protocol.AskRuns):
                 self._start(message, self._list)

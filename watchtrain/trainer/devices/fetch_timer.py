@@ -66,8 +66,8 @@ class FetchTimer:
                 self._free_events.append(event)
                 continue
             if meaning == "begins":
-                self._outbox.tally(GPU_WAIT, min(self._wait_seconds, seconds))
-                self._outbox.tally(GPU_TIMED, seconds)
+                self._outbox.count(GPU_WAIT, min(self._wait_seconds, seconds))
+                self._outbox.count(GPU_TIMED, seconds)
             if self._span_start is not None:
                 self._free_events.append(self._span_start)
             self._span_start = event

@@ -79,7 +79,7 @@ class LoaderPass(Pass):
         self.trains = True
         self.source.assign(tables.TRAINING)
         if self._unused_samples:
-            self._recorder.outbox.tally("samples", self._unused_samples)
+            self._recorder.outbox.count("samples", self._unused_samples)
         self.forget_unused()
 
     def end(self) -> None:

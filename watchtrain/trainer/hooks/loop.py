@@ -520,7 +520,7 @@ class Loop(Listener):
                     self._events.on_training_batch(current.batch)
                 current.use_for_training()
         if self._state is FORWARD and not self._is_loader_fed:
-            self._recorder.outbox.tally("samples", self._input_samples)
+            self._recorder.outbox.count("samples", self._input_samples)
         self._fresh.clear()
         self._has_trained = True
 

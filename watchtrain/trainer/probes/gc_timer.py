@@ -20,10 +20,10 @@ class GcTimer:
         self._callback = functools.partial(min, key=stamp)
         gc.callbacks.append(self._callback)
 
-    def tally(self) -> None:
+    def count(self) -> None:
         stamps = self._stamps[: len(self._stamps) // 4 * 4]
         del self._stamps[: len(stamps)]
-        self._outbox.tally("gc_seconds", sum(stamps[2::4]) - sum(stamps[1::4]))
+        self._outbox.count("gc_seconds", sum(stamps[2::4]) - sum(stamps[1::4]))
 
     def close(self) -> None:
         if self._callback in gc.callbacks:

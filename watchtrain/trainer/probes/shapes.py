@@ -58,7 +58,7 @@ class ShapeProbe(Listener):
 
     def on_compiled(self, seconds: float) -> None:
         self._compiles = True
-        self._recorder.outbox.tally("compile_seconds", seconds)
+        self._recorder.outbox.count("compile_seconds", seconds)
         if not self._recorder.evaluating:
             self._compile_seconds += seconds
             self._where = users_line()

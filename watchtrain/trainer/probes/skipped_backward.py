@@ -22,7 +22,7 @@ _FREE_SEARCHES = 4
 _MAX_HOLDERS = 4
 
 
-class _Suspicion(NamedTuple):
+class _Skip(NamedTuple):
     nodes: range  # the skipped batch's
     holders: tuple[str, ...]
     has_loader: bool
@@ -43,7 +43,7 @@ class SkippedBackwardProbe(Listener):
         self._batch_began: int | None = None  # the first node's number
         self._has_loader = False
         self._skipped: tuple[range, bool] | None = None  # its nodes, and whether it is in training
-        self._suspicion: _Suspicion | None = None
+        self._suspicion: _Skip | None = None
         self._usual_nodes = 0
         self._steady_steps = 0
         self._watches_forwards = False
@@ -142,9 +142,9 @@ class SkippedBackwardProbe(Listener):
         if holders := graph_holders(nodes, only_scalars=not self._has_loader):
             step = self._recorder.number + 1
             named = tuple(holders[:_MAX_HOLDERS])
-            self._suspicion = _Suspicion(nodes, named, self._has_loader, in_training, step, users_line())
+            self._suspicion = _Skip(nodes, named, self._has_loader, in_training, step, users_line())
 
-    def _post(self, suspicion: _Suspicion) -> None:
+    def _post(self, suspicion: _Skip) -> None:
         self._suspicion = None
         self._is_done = True
         outbox = self._recorder.outbox

@@ -38,26 +38,26 @@ class StepPartsProbe(Listener):
 
     def on_training_backward(self, loss: Any) -> None:
         self._is_timed = loss.is_cpu and not self._recorder.script_times_parts
-        self._backward_began = self._tally("forward_seconds", self._forward_began or self._fetched)
+        self._backward_began = self._count("forward_seconds", self._forward_began or self._fetched)
         self._forget_forward()
 
     def on_backward_ended(self, loss: Any, value: Any) -> None:
-        self._tally("backward_seconds", self._backward_began)
+        self._count("backward_seconds", self._backward_began)
         self._backward_began = 0.0
 
     def on_update_began(self) -> None:
         self._update_began = monotonic()
 
     def on_training_update(self, optimizer: Any, discarded_batches: int) -> None:
-        self._tally("optimizer_seconds", self._update_began)
+        self._count("optimizer_seconds", self._update_began)
         self._update_began = 0.0
 
     def _forget_forward(self) -> None:
         self._fetched = 0.0
         self._forward_began = 0.0
 
-    def _tally(self, label: str, began: float) -> float:
+    def _count(self, label: str, began: float) -> float:
         now = monotonic()
         if began and self._is_timed:
-            self._recorder.outbox.tally(label, now - began)
+            self._recorder.outbox.count(label, now - began)
         return now

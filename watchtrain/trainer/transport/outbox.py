@@ -66,7 +66,7 @@ class Outbox:
         row = self.row_format(table, label, columns)
         self.append(row.struct.pack(*values, row.mark))
 
-    def tally(self, label: str, amount: float) -> None:
+    def count(self, label: str, amount: float) -> None:
         """Add to one of `tables.COUNTERS`."""
         self._totals[label] = self._totals.get(label, 0.0) + amount
 
@@ -78,7 +78,7 @@ class Outbox:
             self._facts[fact_key(item)] = item
         self._append_record(item)
 
-    def close_tallies(self) -> None:
+    def write_counters(self) -> None:
         now = self.now()
         for label, total in self._totals.copy().items():
             if total != self._totals_sent.get(label):

@@ -9,7 +9,7 @@ from watchtrain.charts.units import CORES
 from watchtrain.common import formatting, metric_names
 from watchtrain.model import timing
 from watchtrain.records import tables
-from watchtrain.records.hardware import GpuTrouble
+from watchtrain.records.hardware import GpuError
 from watchtrain.tui import panels
 from watchtrain.tui.canvas import Rect, width_of
 from watchtrain.tui.pages.charts import ChartLayout, ChartPage, ChartRow
@@ -123,8 +123,8 @@ def _host_line(view: RunView) -> Line:
     """What the charts leave out: the host's figures, or why there is no GPU."""
     host = view.lead.host
     if not panels.own_gpus(view, host):
-        trouble = host.fact(GpuTrouble)
-        return [(f"GPU: {(trouble and trouble.reason) or 'none seen in use'}", Color.MUTED)]
+        error = host.fact(GpuError)
+        return [(f"GPU: {(error and error.reason) or 'none seen in use'}", Color.MUTED)]
     table = host.table(tables.HOST)
     used = formatting.size(table.last("memory_bytes"))
     memory = f"{used} of {formatting.size(table.last('memory_limit_bytes'))}"

@@ -68,7 +68,7 @@ class RanksPage(TablePage[Rank]):
         view = self._view
         assert view
         pace = timing.recent_pace(rank)
-        pulse = rank.pulse
+        heartbeat = rank.heartbeat
         processes = rank.table(tables.PROCESSES)
         cores, memory = (_with_workers(processes, column) for column in ("cpu_cores", "memory_bytes"))
         allocated = [table.last("allocated_bytes") or 0.0 for table in rank.tables(tables.ALLOCATOR).values()]
@@ -76,7 +76,7 @@ class RanksPage(TablePage[Rank]):
         where = next((stack.where for stack in rank.stacks() if stack.where and not stack.worker), None)
         texts = [
             f"{rank.step:,}",
-            pulse.phase if pulse and rank.state == "running" else "",
+            heartbeat.phase if heartbeat and rank.state == "running" else "",
             formatting.duration(pace.step_seconds if pace else None),
             formatting.duration(pace.wait_seconds if pace else None),
             formatting.UNKNOWN if cores is None else units.CORES.figure(cores),

@@ -11,7 +11,7 @@ from watchtrain.common import formatting
 from watchtrain.model.host import Host
 from watchtrain.model.rank import Rank
 from watchtrain.records import tables
-from watchtrain.records.hardware import Gpu, GpuTrouble
+from watchtrain.records.hardware import Gpu, GpuError
 from watchtrain.records.observations import Loader
 from watchtrain.tui import panels
 from watchtrain.tui.canvas import Rect
@@ -120,12 +120,12 @@ def _gpu_section(view: RunView, host: Host, uuid: str, *, used: bool) -> _Sectio
 
 
 def _machine(view: RunView, host: Host) -> _Section:
-    trouble = host.fact(GpuTrouble)
+    error = host.fact(GpuError)
     hosts = view.run.hosts
     place = f"host {hosts.index(host) + 1} of {len(hosts)}" if len(hosts) > 1 and host in hosts else ""
     processes = next(iter(view.run.ranks_on(host)), view.lead).table(tables.PROCESSES)
     storage = ("read", processes, "read_bytes_per_second"), ("written", processes, "written_bytes_per_second")
-    return _heading(host.name, place, trouble.reason if trouble else ""), [
+    return _heading(host.name, place, error.reason if error else ""), [
         partial(panels.cpu_panel, view, host),
         partial(panels.host_memory_panel, view, host),
         partial(panels.shared_memory_panel, view, host),
