@@ -27,6 +27,13 @@ _NOT_LOSSES = {
 }
 _SCORES = {"acc", "accuracy", "acc1", "top1", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu"}
 
+_REWARDS = {"reward", "rewards", "rew", "return", "returns"}
+# With any other word, such as `std`, `loss` or DPO's `chosen`, it is not the reward that was earned.
+_AROUND_A_REWARD = {
+    *("episode", "episodic", "episodes", "ep", "mean", "avg", "average", "total", "sum", "running", "per"),
+    *("charts", "rollout", "env", "metrics", "stats", "collect", "agent"),
+}
+
 
 class Meaning(NamedTuple):
     split: Split | None
@@ -64,6 +71,22 @@ def is_score(name: str) -> bool:
     return not _SCORES.isdisjoint(meaning(name).words) and not is_loss(name)
 
 
+@functools.lru_cache(maxsize=16_384)
+def is_reward(name: str) -> bool:
+    """What an agent earns, such as `charts/episodic_return` or `rollout/ep_rew_mean`."""
+    words = set(meaning(name).words)
+    return not _REWARDS.isdisjoint(words) and words <= _REWARDS | _AROUND_A_REWARD
+
+
+def rewards(names: Iterable[str]) -> list[str]:
+    """The main one first: training's before evaluation's, and a whole episode's before a step's."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return is_held_out(name), not any(word.startswith(("ep", "return")) for word in meaning(name).words)
+
+    return sorted(filter(is_reward, names), key=rank)
+
+
 def is_held_out(name: str) -> bool:
     """Whether it is a validation or test metric, such as `val_acc` or `Loss/test`."""
     return meaning(name).split in ("validation", "test")
@@ -82,6 +105,8 @@ def role(name: str) -> str | None:
         return "learning rate"
     if is_gradient_norm(name):
         return "gradient norm"
+    if is_reward(name):
+        return "reward"
     return "validation score" if is_validation_score(name) else None
 
 

@@ -28,6 +28,7 @@ class TimeSplit(NamedTuple):
     validation: float
     checkpoint: float
     other: float
+    rollout: float = 0.0
 
 
 class Pace(NamedTuple):
@@ -85,7 +86,7 @@ def phase_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -
         overlap = np.minimum(rows.time, end) - np.maximum(rows.time - rows["seconds"], start)
         seconds[name] = float(np.nansum(overlap.clip(0)))
     heartbeat = rank.heartbeat
-    if heartbeat and heartbeat.phase in (tables.VALIDATION, tables.TEST, tables.CHECKPOINT):
+    if heartbeat and heartbeat.phase in (tables.VALIDATION, tables.TEST, tables.CHECKPOINT, tables.ROLLOUT):
         began = heartbeat.time - heartbeat.phase_seconds
         if not len(rank.table(tables.PHASES, heartbeat.phase).between(began)):
             under_way = max(min(heartbeat.time, end) - max(began, start), 0.0)
@@ -111,10 +112,11 @@ def time_split(rank: Rank, start: float = -math.inf, end: float = math.inf) -> T
     phases = phase_seconds(rank, start, end)
     validation = phases.get(tables.VALIDATION, 0.0) + phases.get(tables.TEST, 0.0)
     checkpoint = phases.get(tables.CHECKPOINT, 0.0)
-    other = wall_seconds(rank, start, end) - stepping - validation - checkpoint
+    rollout = phases.get(tables.ROLLOUT, 0.0)
+    other = wall_seconds(rank, start, end) - stepping - validation - checkpoint - rollout
     if stepping and rank.host.is_log:
         other = 0.0  # another tool's log times only some of its steps
-    return TimeSplit(wait, max(stepping - wait, 0.0), validation, checkpoint, max(other, 0.0))
+    return TimeSplit(wait, max(stepping - wait, 0.0), validation, checkpoint, max(other, 0.0), rollout)
 
 
 def measured_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:
@@ -132,6 +134,8 @@ def measured_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf
         seconds = {"steps": split.compute}
     if rank.host.is_log:
         return seconds if rank.has_waits else {}
+    if split.rollout:
+        seconds["rollout"] = split.rollout
     phases = rank.tables(tables.PHASES).keys() - {tables.STARTUP}
     if rank.is_hooked or split.validation or phases & {tables.VALIDATION, tables.TEST}:
         seconds["validation"] = split.validation
@@ -142,10 +146,11 @@ def measured_seconds(rank: Rank, start: float = -math.inf, end: float = math.inf
 
 
 def shares(rank: Rank) -> dict[str, float | None]:
-    """Of the whole run, for each field of `TimeSplit`. None is unknown."""
+    """Of the whole run, for each field of `TimeSplit`. None is unknown. Most runs have no rollouts."""
     seconds = measured_seconds(rank)
     total = sum(seconds.values())
-    return {name: seconds[name] / total if name in seconds else None for name in TimeSplit._fields}
+    names = [name for name in TimeSplit._fields if name != "rollout" or name in seconds]
+    return {name: seconds[name] / total if name in seconds else None for name in names}
 
 
 def compute_parts(rank: Rank, start: float = -math.inf, end: float = math.inf) -> dict[str, float]:

@@ -22,6 +22,8 @@ STEP_COLUMNS = ("time", "step", "step_seconds", "wait_seconds")
 # Metrics for a step that has ended, under that step's own time. The highest `order` stands.
 VALUES = "values"
 VALUE_COLUMNS = ("time", "step", "order")
+# A metric that holds the step which the script gave its own logger with the other values of that row.
+SCRIPT_STEP = "script_step"
 
 # A stretch outside any step, when it ends. The label is the phase's name.
 PHASES = "phases"
@@ -64,6 +66,8 @@ STARTUP = "start-up"
 VALIDATION = "validation"
 TEST = "test"
 CHECKPOINT = "checkpoint"
+# In reinforcement learning, the policy acts to collect its next data.
+ROLLOUT = "rollout"
 BETWEEN_EPOCHS = "between epochs"
 # An interactive session is at its prompt, or a debugger holds the loop.
 PAUSED = "paused"

@@ -120,7 +120,7 @@ def compare(a: Run, b: Run) -> Comparison:
         return Pair(first and first * scales[0], second and second * scales[1])
 
     phases = [side.phases | side.compute_parts() for side in sides]
-    order = ("data_wait", *STEP_PARTS, *COMPUTE_PARTS, "validation", "checkpoint", "other")
+    order = ("data_wait", *STEP_PARTS, *COMPUTE_PARTS, "rollout", "validation", "checkpoint", "other")
     seconds = scaled(*(side.seconds for side in sides))
     memories = [_peak_memory(side.rank) for side in sides]
     return Comparison(

@@ -18,6 +18,7 @@ _SAME_PACE_RATIO = 1.05
 _PHASE_WORDS = {
     "data_wait": "waiting for data",
     "compute": "compute",
+    "rollout": "rollouts",
     "validation": "validation",
     "checkpoint": "checkpoints",
     "other": "time between steps",

@@ -13,6 +13,7 @@ LABELS = {
     "data_wait": "data wait",
     "compute": "compute",
     "steps": "steps",
+    "rollout": "rollouts",
     "validation": "validation",
     "checkpoint": "checkpoint",
     "other": "other",

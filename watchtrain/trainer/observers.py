@@ -7,6 +7,7 @@ from watchtrain.common.metric_names import is_held_out
 from watchtrain.records.lifecycle import CheckFailed
 from watchtrain.trainer import faults, wrapping
 from watchtrain.trainer.events import Events
+from watchtrain.trainer.logbook import Logbook
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.passes import PassHistory
 from watchtrain.trainer.phases import Phase, phase_name
@@ -34,6 +35,7 @@ class Observers:
         self._marker = Marker(address)
         self._gc_timer = GcTimer(recorder.outbox)
         self._passes = PassHistory(recorder)
+        self._logbook = Logbook(recorder)
         self._value_probe = ValidationValueProbe(recorder)
         events.subscribe(self.models, essential=True)
         for probe in (ThreadsProbe(recorder.outbox), GrowthProbe(recorder, self.models), self._value_probe):
@@ -59,7 +61,7 @@ class Observers:
         if self.hooks:
             self.hooks.loop.steps.script_logs(values)
             return
-        self._recorder.log(values)
+        self._logbook.log(values)
         for name, value in values.items():
             if type(value) is not float and type(name) is str and is_held_out(name):
                 self._events.on_validation_value(value)

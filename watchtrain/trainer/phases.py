@@ -20,6 +20,7 @@ _SPELLINGS = {
     ),
     **dict.fromkeys(("test", "testing"), tables.TEST),
     **dict.fromkeys(("checkpoint", "checkpointing", "ckpt", "save", "saving"), tables.CHECKPOINT),
+    **dict.fromkeys(("rollout", "rollouts"), tables.ROLLOUT),
     **dict.fromkeys(("train", "training"), tables.TRAINING),
 }
 _MAX_NAMES = 64

@@ -33,7 +33,7 @@ from watchtrain.trainer.transport.outbox import Outbox
 
 _TICK_SECONDS = 0.1
 # Two of a float's last digits at today's date: steps need distinct times, which identify them.
-_MIN_STEP_SECONDS = 5e-7
+MIN_STEP_SECONDS = 5e-7
 
 
 class Recorder:
@@ -89,7 +89,7 @@ class Recorder:
         number = self.number + 1 if step is None else self._given_number(step)
         began = self._began
         wait = self._wait
-        now = (now, began + _MIN_STEP_SECONDS)[now <= began]
+        now = (now, began + MIN_STEP_SECONDS)[now <= began]
         self._began = now
         self.step_time = now
         self.number = number
@@ -124,9 +124,12 @@ class Recorder:
     def log(self, values: Mapping[str, Any]) -> None:
         if self.active:
             self.metrics.add_values(self.step_time, self.number, values)
-            if self._phases and self._phases[-1].by_hand:
-                self.leave(self._phases[-1])
-            self._tick(self.outbox.now())
+            self.note_log()
+
+    def note_log(self) -> None:
+        if self._phases and self._phases[-1].by_hand:
+            self.leave(self._phases[-1])
+        self._tick(self.outbox.now())
 
     def read(self, value: Any, deliver: Callable[[float], None]) -> None:
         """Hand over a probe's own float now, or its tensor once the GPU has it; never, on other devices."""

@@ -26,9 +26,10 @@ class Watch:
         session = self._session
         if session is not None:
             try:
-                if (hooks := session.observers.hooks) is not None:
-                    loss = hooks.loop.script_steps(loss, metrics)
-                session.recorder.step(loss, step, metrics)
+                if (hooks := session.observers.hooks) is None:
+                    session.recorder.step(loss, step, metrics)
+                else:
+                    hooks.loop.script_steps(loss, step, metrics)
             except Exception as error:
                 warn_of_fault(error, "some steps")
 

@@ -192,6 +192,7 @@ _PART_COLORS = {
     "data_wait": series_color(1),
     "compute": series_color(0),
     "steps": series_color(0),
+    "rollout": series_color(4),
     "validation": series_color(2),
     "checkpoint": series_color(3),
     "other": Color.MUTED,

@@ -134,14 +134,15 @@ class Loop(Listener):
         self.declare(phase)
         return recorder.enter(phase)
 
-    def script_steps(self, loss: Any, metrics: dict[str, Any]) -> Any:
-        """The script calls `step`, which counts for more than a guess. Returns the loss to record."""
+    def script_steps(self, loss: Any, step: Any, metrics: dict[str, Any]) -> None:
+        """The script calls `step`, which counts for more than a guess."""
         if not self._recorder.active or self._is_declared():
-            return loss
+            self._recorder.step(loss, step, metrics)
+            return
         self._confirm_training()
         self._state = IDLE
         self._undecided_losses = None
-        return self.steps.script_steps(loss, metrics)
+        self.steps.script_steps(loss, step, metrics)
 
     def let_framework_end_steps(self, it_does: bool) -> None:
         self.framework_ends_steps = it_does

@@ -14,7 +14,11 @@ from typing import Any
 
 from watchtrain.records import tables
 from watchtrain.trainer.inspection import modules, tensors
+from watchtrain.trainer.logbook import Entry, Logbook
 from watchtrain.trainer.recorder import Recorder
+
+# Enough for a logger's call for each metric of each accumulated batch.
+_MAX_WAITING_ENTRIES = 1024
 
 
 class _Counter(enum.Enum):
@@ -32,7 +36,8 @@ class Steps:
         self._scaler: Callable[[], Any] | None = None
         self._offer: tuple[Any, dict[str, Any]] | None = None
         self._script_names: set[str] = set()  # the script's own values win over those found for it
-        self._logged: dict[str, float] = {}  # for the step under way
+        self._logbook = Logbook(recorder)
+        self._logged: list[Entry] = []  # for the step under way
 
     @property
     def script_counts(self) -> bool:
@@ -87,54 +92,54 @@ class Steps:
         self.close_offer()
         self._write_logged()
 
-    def script_steps(self, loss: Any, metrics: dict[str, Any]) -> Any:
-        """Adds what the script left out to `metrics`, and returns the loss."""
+    def script_steps(self, loss: Any, step: Any, metrics: dict[str, Any]) -> None:
+        """Adds what the script left out."""
         self._counter = _Counter.SCRIPT
         self._note_script_names(metrics)
         found, offered = self._offer or (None, {})
         self._offer = None
-        for name, value in (offered | self._logged).items():
+        for name, value in offered.items():
             if name not in self._script_names:
                 metrics[name] = value
-        self._logged = {}
-        return found if loss is None and "loss" not in self._script_names else loss
+        self._record(found if loss is None and "loss" not in self._script_names else loss, metrics, step)
 
     def script_logs(self, values: Mapping[str, Any]) -> None:
         self._note_script_names(values)
         if self._offer and self._counter is _Counter.UNDECIDED:
-            self._recorder.metrics.read(values, self._logged.__setitem__)
+            self._logged.append(Entry(self._recorder, values, None))
         else:
-            self._recorder.log(values)
+            self._logbook.log(values)
 
-    def log(self, values: Mapping[str, Any]) -> None:
+    def log(self, values: Mapping[str, Any], script_step: Any = None) -> None:
         """Values that the script sends elsewhere. Those sent before the update belong to its step."""
         values = {name: value for name, value in values.items() if name not in self._script_names}
-        if self._is_open() and not self._recorder.evaluating:
-            self._recorder.metrics.read(values, self._hold)
-        elif values:
-            self._recorder.log(values)
-
-    def _is_open(self) -> bool:
-        return self._offer is not None or self._is_mid_step()
-
-    def _hold(self, name: str, value: float) -> None:
-        if not self._is_open():
-            self._recorder.log({name: value})  # it was on a GPU, and its step has ended since
+        if not values:
             return
-        if name in self._logged and self._loss is None:  # no step came for the one before
+        entry = Entry(self._recorder, values, script_step)
+        is_mid_step = self._offer is not None or self._is_mid_step()
+        if not is_mid_step or self._recorder.evaluating:
+            self._logbook.add(entry)
+            return
+        # Without a backward pass since the same name was logged, no step came for the earlier value.
+        is_repeated = self._loss is None and any(entry.names & earlier.names for earlier in self._logged)
+        if is_repeated or len(self._logged) >= _MAX_WAITING_ENTRIES:
             self._write_logged()
-        self._logged[name] = value
-
-    def _record(self, loss: Any, metrics: dict[str, Any]) -> None:
-        self._recorder.step(loss, None, metrics)
-        if self._logged:
-            self._write_logged()
+        self._logged.append(entry)
 
     def _write_logged(self) -> None:
+        """The step that they waited for has ended."""
         logged = self._logged
         if logged:
-            self._logged = {}
-            self._recorder.log(logged)
+            self._logged = []
+            for entry in logged:
+                for name in self._script_names.intersection(entry.arrived) if self.script_counts else ():
+                    del entry.arrived[name]
+                self._logbook.add(entry)
+
+    def _record(self, loss: Any, metrics: dict[str, Any], step: Any = None) -> None:
+        self._recorder.step(loss, step, metrics)
+        if self._logged:
+            self._write_logged()
 
     def _note_script_names(self, names: Iterable[str]) -> None:
         if len(self._script_names) < tables.MAX_METRICS:
