@@ -113,6 +113,9 @@ class Listener:
     def on_update(self, optimizer: Any) -> None:
         """It has stepped, or a GradScaler has skipped its step."""
 
+    def on_framework_update(self) -> None:
+        """A framework's own update, which it has announced with `on_update_began`, is done."""
+
     def on_load(self) -> None:
         """`torch.load` has read a file."""
 
@@ -187,6 +190,18 @@ class Events(Listener):
     def unsubscribe(self, listener: Listener) -> None:
         for handlers in self._handlers.values():
             handlers[:] = [handler for handler in handlers if handler.__self__ is not listener]
+
+    def pause(self) -> Callable[[], None]:
+        """Nobody hears anything until the function that this returns is called."""
+        held = {name: handlers[:] for name, handlers in self._handlers.items()}
+        for handlers in self._handlers.values():
+            handlers.clear()
+
+        def resume() -> None:
+            for name, handlers in held.items():
+                self._handlers[name][:0] = handlers
+
+        return resume
 
     def _broadcaster(self, handlers: list[Any]) -> Callable[..., bool]:
         def broadcast(*arguments: Any) -> bool:

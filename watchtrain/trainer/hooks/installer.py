@@ -19,6 +19,7 @@ from watchtrain.trainer.probes.validation import ValidationGraphProbe, Validatio
 class Hooks:
     def __init__(self, history: PassHistory, events: Events, models: Models) -> None:
         recorder = history.recorder
+        self.events = events
         self.loop = Loop(history, events, models)
         events.subscribe(self.loop, essential=True)
         for probe in (

@@ -52,6 +52,10 @@ class StepPartsProbe(Listener):
         self._count("optimizer_seconds", self._update_began)
         self._update_began = 0.0
 
+    def on_framework_update(self) -> None:
+        self._count("optimizer_seconds", self._update_began)
+        self._update_began = 0.0
+
     def _forget_forward(self) -> None:
         self._fetched = 0.0
         self._forward_began = 0.0
