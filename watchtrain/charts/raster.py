@@ -1,6 +1,7 @@
 """Lines and bands as braille dots."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ def joined(columns: Indices, bottoms: Floats, tops: Floats, gaps: Indices) -> St
         return Strokes(columns, bottoms, tops)
     every = np.arange(columns[0], columns[-1] + 1)
     linked = gaps.searchsorted(columns[1:]) == gaps.searchsorted(columns[:-1], "right")
-    onward = np.repeat(linked, np.diff(columns))  # whether each column is joined to the next
+    onward = np.repeat(linked, columns[1:] - columns[:-1])  # whether each column is joined to the next
     lows = np.interp(every, columns, bottoms)
     highs = np.interp(every, columns, tops)
     # Neighbours that do not overlap meet halfway.
@@ -63,18 +64,34 @@ def dots(strokes: Strokes, rows: int, width: int) -> Cells:
     bounds = np.zeros((2, width * DOTS_ACROSS), np.intp)
     bounds[0, strokes.columns] = np.rint(strokes.bottoms)
     bounds[1, strokes.columns] = np.rint(strokes.tops) + 1
-    floors = np.arange(rows - 1, -1, -1)[:, None] * DOTS_DOWN
-    below = np.minimum(np.maximum(bounds[:, None] - floors, 0), DOTS_DOWN)
-    left, right = (_LOWEST[side].take(below[:, :, side::DOTS_ACROSS]) for side in range(DOTS_ACROSS))
-    return np.asarray((left[1] & ~left[0]) | (right[1] & ~right[0]), np.uint32)
+    bottoms, tops = np.minimum(np.maximum(bounds, 0), rows * DOTS_DOWN)
+    left, right = (
+        below[tops[side::DOTS_ACROSS]] & ~below[bottoms[side::DOTS_ACROSS]]
+        for side, below in enumerate(_dots_below(rows))
+    )
+    return np.asarray((left | right).T)
 
 
-def paint(cells: Cells, layers: Iterable[tuple[Strokes, int]]) -> None:
+@functools.lru_cache(maxsize=16)
+def _dots_below(rows: int) -> Cells:
+    """For each side of a cell and each height in dots, the bits below that height in a column of cells."""
+    floors = np.arange(rows - 1, -1, -1) * DOTS_DOWN
+    return _LOWEST[:, (np.arange(rows * DOTS_DOWN + 1)[:, None] - floors).clip(0, DOTS_DOWN)]
+
+
+def paint(cells: Cells, layers: Sequence[tuple[Strokes, int]]) -> None:
     """Strokes, each with its colour, in place of what the cells held.
 
     A cell has one colour. Where strokes meet, all keep their dots, and take turns to give the colour,
     so that a line which runs along another does not hide it.
     """
+    if not layers:
+        return
+    if len(layers) == 1:  # as most are, and then a third of the work is enough
+        strokes, color = layers[0]
+        bits = dots(strokes, *cells.shape)
+        np.copyto(cells, bits | np.uint32(color << COLOR_SHIFT | BRAILLE), where=bits > 0)
+        return
     together = np.zeros(cells.shape, np.uint32)
     colors = together.copy()
     met = np.zeros(cells.shape, np.intp)

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from typing import Literal
 
 from watchtrain.cli import faults
@@ -81,18 +80,10 @@ def run(arguments: argparse.Namespace) -> int:
     glyphs = arguments.glyphs or _glyphs_of_terminal()
     app = DashboardApp(readers, light=arguments.theme == "light" if arguments.theme else light, glyphs=glyphs)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the terminal is put back in order
-    threading.Thread(target=_exit_with_terminal, name="terminal", daemon=True).start()
     app.run()
     if failure := app.failure or next(iter(failures), None):
         raise failure
     return app.return_code or 0
-
-
-def _exit_with_terminal() -> None:
-    """Where SIGHUP is ignored, Textual would keep reading from a terminal that is gone."""
-    while sys.__stdin__ and sys.__stdin__.isatty():
-        time.sleep(1)
-    os._exit(128 + signal.SIGHUP)  # an orderly exit would wait to write to it
 
 
 def _glyphs_of_terminal() -> Literal["braille", "blocks", "ascii"]:

@@ -87,7 +87,9 @@ class Table:
         return float(known.mean()) if len(known) else None
 
     def total(self, column: str) -> float:
-        return float(np.nansum(self[column]))
+        values = self[column]
+        total = float(values.sum())  # nansum takes several times as long, and is seldom needed
+        return float(np.nansum(values)) if math.isnan(total) else total
 
     def extend(self, columns: Sequence[str], data: Floats) -> None:
         """Add rows, one array row for each column. A row replaces an earlier one of the same time."""

@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any, ClassVar, get_args
 
+from rich.console import Console, RenderableType
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal
 from textual.filter import LineFilter
 from textual.message import Message
+from textual.reactive import var
 from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import ContentSwitcher, Tab, Tabs
@@ -20,6 +24,7 @@ from textual.widgets import ContentSwitcher, Tab, Tabs
 from watchtrain.common.formatting import printable
 from watchtrain.runs.feed import RunError
 from watchtrain.runs.sources import list_runs
+from watchtrain.tui.driver import TerminalDriver
 from watchtrain.tui.header import RunHeader, age_line
 from watchtrain.tui.keys import APP_KEYS, key
 from watchtrain.tui.pages.base import Page
@@ -35,7 +40,7 @@ from watchtrain.tui.pages.time import TimePage
 from watchtrain.tui.reader import RUNS_LOCK, RunReader
 from watchtrain.tui.state import DashboardState
 from watchtrain.tui.theme import GLYPH_FILTERS, Glyphs, Palette, textual_theme
-from watchtrain.tui.widgets import HintBar, TextView
+from watchtrain.tui.widgets import HintBar, LaidOutOnce, TextView
 
 # A page that is listed here gets a tab and a number key.
 TAB_PAGES: tuple[type[Page], ...] = (
@@ -57,6 +62,8 @@ _FRAME_SECONDS = 0.09
 _DRAWING_SHARE = 0.03  # Textual takes about as long again to paint
 _TICK_SECONDS = 1.0  # readings, ages and messages change without news
 _CATCH_UP_SECONDS = 0.5
+_MOUNT_AFTER_SECONDS = 0.1  # the first screen is painted by then
+_MOUNT_PAUSE_SECONDS = 0.005  # between two pages, for keys and paints to go first
 # Over SSH, plots wait while the output is above this rate. It stays under `wandb leet`'s 2.5 kB/s.
 _SSH_BYTES_PER_SECOND = 1500
 _MAX_BACKLOG_SECONDS = 10.0
@@ -66,6 +73,20 @@ _AGE_COLUMNS = 9  # as in the stylesheet
 
 class _CoveredScreen(Screen[None]):
     BLANK = True  # so that Textual spends no time on what lies behind the widgets
+    focused: var[Widget | None] = var(None, init=False)  # Textual's own repaints the screen when it changes
+
+
+class _PageSwitcher(ContentSwitcher, LaidOutOnce):
+    current: var[str | None] = var(None, init=False)
+
+
+class _PageTabs(Tabs, can_focus=False):
+    def watch_active(self, previously_active: str, active: str) -> None:
+        """Textual's own also moves an underline and scrolls the tabs, which here do neither."""
+        for tab in self.query(Tab):
+            tab.set_class(tab.id == active, "-active")
+            if tab.id == active:
+                self.post_message(self.TabActivated(self, tab))
 
 
 class _Slice(Widget):
@@ -90,22 +111,25 @@ class DashboardApp(App[None]):
             return isinstance(message, DashboardApp.Changed)
 
     def __init__(self, readers: list[RunReader], *, light: bool = False, glyphs: Glyphs = "braille") -> None:
-        super().__init__(ansi_color=True)
+        super().__init__(TerminalDriver, ansi_color=True)
+        self.error_console = Console(quiet=True)  # it would print a traceback with every local variable
         self.animation_level = "none"
         self.failure: Exception | None = None  # what ended it, for the command to tell
         self.state = DashboardState(readers, self._on_news, lambda: self.post_message(self.Changed()))
         self.state.glyphs = glyphs
         self.state.over_ssh = "SSH_CONNECTION" in os.environ
-        self._use_palette(self._palette_for(light))
+        # Without its watcher, which would parse the stylesheet and style every widget a second time.
+        self.set_reactive(App.theme, self._use_palette(self._palette_for(light)))
         self.stylesheet.set_variables(self.get_css_variables())
         self.page: Page | None = None
-        self._pages: dict[str, Page] = {}  # each is mounted when it is first shown
+        self._pages: dict[str, Page] = {}
         self._before_help = self.state.page
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self._news = asyncio.Event()
         self._drawing = asyncio.Lock()
         self._painted = False
         self._drawn_runs: object = None
+        self._drawn_header: object = None
         self._page_drawn_at = 0.0
         self._link_free_at = 0.0
 
@@ -120,11 +144,10 @@ class DashboardApp(App[None]):
         with RUNS_LOCK:
             self.state.update()
         self._tab_labels = self._label_tabs()
-        self._tabs = Tabs(*(Tab(label, id=f"tab-{title}") for title, label in self._tab_labels.items()))
-        self._tabs.can_focus = False
+        self._tabs = _PageTabs(*(Tab(label, id=f"tab-{title}") for title, label in self._tab_labels.items()))
         self._age = TextView(self.state, id="age")
         self._header = RunHeader(self.state)
-        self._switcher = ContentSwitcher()
+        self._switcher = _PageSwitcher()
         self._hints = HintBar(self.state)
         yield Horizontal(self._tabs, self._age, id="top")
         yield self._header
@@ -147,6 +170,21 @@ class DashboardApp(App[None]):
     def on_unmount(self) -> None:
         self._event_loop = None
         self.state.watch([])
+
+    def on_app_blur(self, event: events.AppBlur) -> None:
+        """The page keeps the focus, and so its hints, while the user works in another window."""
+        event.prevent_default()
+
+    def bell(self) -> None:
+        """Textual rings as it gives up over an exception, which is its only public sign of one."""
+        if isinstance(error := sys.exc_info()[1], Exception):
+            self._fail(error)
+
+    def panic(self, *renderables: RenderableType) -> None:
+        """Textual gives up this way over its own errors, and over those of the thread that reads keys."""
+        error = sys.exc_info()[1]
+        self._fail(error if isinstance(error, Exception) else RuntimeError("the keys cannot be read"))
+        super().panic()
 
     def on_resize(self) -> None:
         if self._painted:
@@ -191,7 +229,11 @@ class DashboardApp(App[None]):
                     self._draw(self.page, for_news)
                     return
                 with self.batch_update():
-                    self._draw(await self._switch_to(title), for_news=False)
+                    self.page = await self._mounted(title)
+                    self._switcher.current = title
+                    self._draw(self.page, for_news=False)
+                    # Last, since it wakes the screen, which would paint before the others had asked to be.
+                    self.screen.set_focus(self.page, scroll_visible=False)
         except Exception as error:
             self._fail(error)
 
@@ -228,7 +270,7 @@ class DashboardApp(App[None]):
             self.state.request_stacks()
 
     def action_toggle_theme(self) -> None:
-        self._use_palette(self._palette_for(light=self.state.palette != "light"))
+        self.theme = self._use_palette(self._palette_for(light=self.state.palette != "light"))
 
     def action_next_glyphs(self) -> None:
         kinds = get_args(Glyphs)
@@ -256,7 +298,6 @@ class DashboardApp(App[None]):
             signal.signal(signal.SIGINT, usual)
 
     def _fail(self, error: Exception) -> None:
-        """Left to Textual, the error would be printed with every local variable."""
         self.failure = self.failure or error
         self.exit(return_code=1)
 
@@ -267,12 +308,13 @@ class DashboardApp(App[None]):
             return "16"
         return "light" if light else "dark"
 
-    def _use_palette(self, palette: Palette) -> None:
+    def _use_palette(self, palette: Palette) -> str:
+        """Returns the name of its theme."""
         self.state.palette = palette
         theme = textual_theme(palette)
         self.register_theme(theme)
-        self.theme = theme.name
         self.ansi_color = palette in ("16", "none")
+        return theme.name
 
     async def _mount_slices(self) -> None:
         """Textual resends a changed row from the nearest edge of a widget, even of a covered one.
@@ -303,14 +345,22 @@ class DashboardApp(App[None]):
             await self._news.wait()
             alarm.cancel()
 
-    async def _switch_to(self, title: str) -> Page:
+    async def _mounted(self, title: str) -> Page:
         if title not in self._pages:
+            if title == OverviewPage.TITLE:
+                self.run_worker(self._mount_ahead())
             self._pages[title] = _PAGES[title](self.state)
             await self._switcher.add_content(self._pages[title])
-        self.page = self._pages[title]
-        self._switcher.current = title
-        self.screen.set_focus(self.page, scroll_visible=False)
-        return self.page
+        return self._pages[title]
+
+    async def _mount_ahead(self) -> None:
+        """Mounting a page takes as long as showing it, so that is done before a key asks for it."""
+        await asyncio.sleep(_MOUNT_AFTER_SECONDS)
+        for title in _PAGES:
+            await asyncio.sleep(_MOUNT_PAUSE_SECONDS)
+            async with self._drawing:
+                await self._mounted(title)
+            self.screen.check_idle()  # it does not paint during a mount
 
     def _draw(self, page: Page, for_news: bool) -> None:
         now = time.monotonic()
@@ -326,7 +376,10 @@ class DashboardApp(App[None]):
                 self._header.show_steps()
             else:
                 self._page_drawn_at = now
-                self._header.redraw()
+                header = (state.runs, state.readers, state.page, state.palette, state.glyphs, self.size)
+                if for_news or header != self._drawn_header:
+                    self._drawn_header = header
+                    self._header.redraw()
                 runs = [(view.run, view.run.revision, view.state) for view in state.runs]
                 if not for_news or page.POLLS or page.behind or runs != self._drawn_runs:
                     self._drawn_runs = runs

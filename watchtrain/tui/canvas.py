@@ -86,7 +86,7 @@ def styled_runs(cells: Cells) -> list[list[tuple[str, int, int]]]:
     flat = cells.ravel()
     # A plain space goes on in the colour before it, since each change of style costs some twenty bytes.
     goes_on = np.zeros(cells.shape, bool)
-    goes_on[:, 1:] = (cells[:, 1:] == BLANK) & (cells[:, :-1] >> BACKGROUND_SHIFT == Background.PLAIN)
+    goes_on[:, 1:] = (cells[:, 1:] == BLANK) & (cells[:, :-1] >> BACKGROUND_SHIFT == int(Background.PLAIN))
     places = np.flatnonzero(~goes_on)
     styles = flat[places] >> COLOR_SHIFT
     begins = places % max(width, 1) == 0

@@ -167,6 +167,8 @@ class Chart:
         return canvas.cells
 
     def _columns(self, marks: Marks, width: int) -> Indices:
+        if not len(marks.places):
+            return np.empty(0, np.intp)
         _, start, end = self.window
         in_view = marks.places[(marks.places >= start) & (marks.places <= end)]
         # Not np.unique, whose first call imports numpy.ma and so delays the first screen.
@@ -196,11 +198,12 @@ class Chart:
 
 def _lay_marks(row: Cells, marks: Cells) -> None:
     """A grey mark, which is a routine one, gives way to a line."""
-    colors = marks >> COLOR_SHIFT
+    colors = marks >> COLOR_SHIFT  # compared with plain ints, since NumPy is slow to take an enum
     np.copyto(
         row,
         marks,
-        where=(row == BLANK) | ((marks != BLANK) & (colors != Color.FAINT) & (colors != Color.MUTED)),
+        where=(row == BLANK)
+        | ((marks != BLANK) & (colors != int(Color.FAINT)) & (colors != int(Color.MUTED))),
     )
 
 

@@ -1,7 +1,6 @@
 """The lines above every page: each run's state and progress, and what is wrong."""
 
 from textual.app import ComposeResult
-from textual.widget import Widget
 
 from watchtrain.common import formatting
 from watchtrain.model import timing
@@ -25,7 +24,7 @@ from watchtrain.tui.text import (
     wrapped,
 )
 from watchtrain.tui.theme import Color, series_color
-from watchtrain.tui.widgets import LiveLines, TextView
+from watchtrain.tui.widgets import LaidOutOnce, LiveLines, TextView
 
 _FRESH_SECONDS = 3.0
 _MAX_NAME_COLUMNS = 32
@@ -36,7 +35,7 @@ _SAMPLES_SECONDS = 30.0  # that the samples a second are averaged over
 _Items = list[tuple[int, Line]]  # as `fitted` takes them
 
 
-class RunHeader(Widget):
+class RunHeader(LaidOutOnce):
     def __init__(self, state: DashboardState) -> None:
         super().__init__()
         self.state = state

@@ -45,11 +45,15 @@ class Trace(NamedTuple):
         return cls(label, view, color, table.time, table[column], nan="unknown")
 
     def series(self, axis: Axis) -> Series:
+        line = Series(self.times, self.values, self.color, self.view.axes.origin, self.nan, self.marker)
+        if self.steps is None:
+            return line
+        blocks = self.view.blocks[self.metric]
+        blocks.follow(self.times, self.values)
         if axis == "time":
-            return Series(self.times, self.values, self.color, self.view.axes.origin, self.nan, self.marker)
-        assert self.steps is not None
+            return line._replace(blocks=blocks)
         parts = self.view.run.history_of(self.metric).lineage_parts(self.metric)
-        return Series(self.steps, self.values, self.color, 0.0, self.nan, self.marker, parts)
+        return line._replace(x=self.steps, origin=0.0, parts=parts, blocks=blocks)
 
     def nearest(self, time: float) -> int:
         after = min(int(self.times.searchsorted(time)), len(self.times) - 1)

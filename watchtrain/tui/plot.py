@@ -7,7 +7,7 @@ import numpy as np
 
 from watchtrain.charts import raster
 from watchtrain.charts.bounds import value_bounds
-from watchtrain.charts.buckets import Buckets, Indices, downsample_parts, smoothed
+from watchtrain.charts.buckets import Blocks, Buckets, Indices, downsample_parts, smoothed
 from watchtrain.charts.raster import Cells
 from watchtrain.charts.scales import DOTS_ACROSS, DOTS_DOWN, Scale, linear_scale, log_scale
 from watchtrain.charts.units import NUMBER, Unit
@@ -33,6 +33,7 @@ class Series(NamedTuple):
     nan: NanMeaning = "value"
     marker: str = ""  # drawn on some of its samples; the line itself then runs behind the others
     parts: Sequence[slice] = (slice(None),)  # the stretches to draw, along which x never falls
+    blocks: Blocks | None = None
 
 
 class PlotSpec(NamedTuple):
@@ -104,7 +105,9 @@ def column_of(x: Floats | float, start: float, end: float, width: int) -> Indice
 def _buckets(lines: Sequence[Series], spec: PlotSpec, gutter: int) -> list[Buckets]:
     dots = (spec.width - gutter) * DOTS_ACROSS
     return [
-        downsample_parts(line.x, line.y, line.parts, spec.start + line.origin, spec.end + line.origin, dots)
+        downsample_parts(
+            line.x, line.y, line.parts, spec.start + line.origin, spec.end + line.origin, dots, line.blocks
+        )
         for line in lines
     ]
 

@@ -1,10 +1,12 @@
 """A run on the screen: its axes, and what is worked out about it once for each change."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from watchtrain.charts.buckets import Blocks
 from watchtrain.common import formatting, metric_names
 from watchtrain.model import timing
 from watchtrain.model.rank import Rank
@@ -117,13 +119,18 @@ class MetricNames:
         self.validation_loss = next(iter(metric_names.validation_losses(logged)), None)
 
 
+def _as_of(run: Run) -> tuple[int, str]:
+    """A finding may say for how long the run has been silent."""
+    return run.revision, formatting.duration(int(run.age_seconds))
+
+
 class RunView:
     def __init__(self, reader: RunReader, run: Run, earlier: "RunView | None" = None) -> None:
         assert run.lead
         self.reader = reader
         self.run = run
         self.lead: Rank = run.lead
-        self._as_of = run.revision, int(run.age_seconds)
+        self._as_of = _as_of(run)
         self.label = run.name
         self.state = run.state
         self.axes = RunAxes(run.lead)
@@ -131,11 +138,12 @@ class RunView:
         self.metrics: MetricNames = (
             earlier.metrics if earlier and earlier.metrics.names == logged else MetricNames(logged)
         )
+        self.blocks: dict[str, Blocks] = earlier.blocks if earlier else defaultdict(Blocks)  # by metric
         self._marks: dict[Axis, list[Marks]] = {}
 
     @property
     def is_current(self) -> bool:
-        return self._as_of == (self.run.revision, int(self.run.age_seconds))
+        return self._as_of == _as_of(self.run)
 
     @property
     def is_log(self) -> bool:

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rich.text import Text
 from textual import events
-from textual.coordinate import Coordinate
+from textual.geometry import Size
 from textual.message import Message
-from textual.widgets import DataTable
+from textual.scroll_view import ScrollView
 
-from watchtrain.tui.canvas import width_of
-from watchtrain.tui.reader import RUNS_LOCK
+from watchtrain.tui.canvas import Canvas, width_of
 from watchtrain.tui.state import DashboardState
-from watchtrain.tui.text import GAP, Line, rich_text, shortened
-from watchtrain.tui.theme import Color
+from watchtrain.tui.text import GAP, Line, shortened
+from watchtrain.tui.theme import Background, Color
+from watchtrain.tui.widgets import CanvasView
 
 _CURSOR_COLUMNS = 2
 
@@ -25,29 +24,25 @@ class TableColumn(NamedTuple):
     max_width: int = 40  # the last column takes all that is left
 
 
-class RowTable(DataTable[Text], can_focus=False):
-    """A DataTable with a whole row in each cell, filled only where it is in view.
+class RowTable(CanvasView, ScrollView, can_focus=False):
+    """Makes only the rows in view. DataTable took five times as long to move its cursor among 1,024 ranks."""
 
-    When one cell changes, DataTable renders every visible cell again: 50 ms for 40 rows of 11 columns.
-    """
+    class Moved(Message):
+        """The cursor went to another row."""
 
     class Opened(Message):
         """A row was double-clicked."""
 
     def __init__(self, state: DashboardState, columns: Sequence[TableColumn]) -> None:
-        super().__init__(
-            show_header=any(column.title for column in columns),
-            cursor_type="row",
-            cursor_foreground_priority="renderable",
-            cell_padding=0,
-            classes="content",
-        )
-        self.state = state
+        super().__init__(state)
+        self.add_class("content")
+        self.cursor_row = 0
+        self.row_count = 0
         self._specs = columns
+        self._heading_rows = 1 if any(column.title for column in columns) else 0
         self._widths: list[int] = []  # they only grow, so that rows hold still
         self._row_width = 0
         self._make_row: Callable[[int], list[Line]] = lambda index: []
-        self._filled: dict[int, object] = {}
 
     def show(self, count: int, make_row: Callable[[int], list[Line]], width: int, cursor: int) -> None:
         """`make_row` gives the cells of a row. `width` includes the scroll bar."""
@@ -56,40 +51,54 @@ class RowTable(DataTable[Text], can_focus=False):
         if row_width != self._row_width or count < self.row_count:
             self._row_width = row_width
             self._widths = [len(column.title) for column in self._specs]
-            self._filled.clear()
-            self.clear(columns=True)
-            self.add_column("", width=row_width)
-        blank = Text()
-        self.add_rows([blank] for _ in range(count - self.row_count))
-        if cursor != self.cursor_row:
-            self.move_cursor(row=cursor)
-        self._fill()
+        self.row_count = count
+        size = Size(row_width, self._heading_rows + count)
+        if size != self.virtual_size:
+            self.virtual_size = size
+            self.refresh(layout=True)
+        self.move_cursor(cursor)
+        self.redraw()
+
+    def move_cursor(self, row: int) -> None:
+        row = max(min(row, self.row_count - 1), 0)
+        if row != self.cursor_row:
+            self.cursor_row = row
+            self._scroll_to_cursor()
+            self.post_message(self.Moved())
+
+    def draw(self, canvas: Canvas) -> None:
+        head, body = canvas.area.cut(self._heading_rows)
+        top = self.scroll_offset.y
+        rows = [self._make_row(index) for index in range(top, min(top + body.height, self.row_count))]
+        kept = self._fit_columns(rows)
+        titles: list[Line] = [[(column.title, Color.MUTED)] for column in self._specs]
+        canvas.write_lines(head, [self._join(titles, kept, " ")])
+        for y, cells in enumerate(rows):
+            is_chosen = top + y == self.cursor_row
+            canvas.write_lines(body.row(y), [self._join(cells, kept, "▸" if is_chosen else " ")])
+            if is_chosen:
+                canvas.tint(body.row(y)._replace(width=self._row_width), Background.SELECTED)
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        self._fill()
+        self.draw_when_painted()
 
     def on_resize(self) -> None:
-        self._fill()
+        self._scroll_to_cursor()
 
     def on_click(self, event: events.Click) -> None:
-        if event.chain == 2:
-            self.post_message(self.Opened())
+        row = self.scroll_offset.y + event.y - self._heading_rows
+        if event.y >= self._heading_rows and row < self.row_count:
+            self.move_cursor(row)
+            self.state.on_change()
+            if event.chain == 2:
+                self.post_message(self.Opened())
 
-    def _fill(self) -> None:
-        top = int(self.scroll_y)
-        in_view = range(top, min(top + (self.size.height or self.app.size.height), self.row_count))
-        with RUNS_LOCK:
-            rows = {index: self._make_row(index) for index in in_view}
-        kept = self._fit_columns(list(rows.values()))
-        heading = self._join([[(column.title, Color.MUTED)] for column in self._specs], kept, " ")
-        for index, cells in rows.items():
-            line = self._join(cells, kept, "▸" if index == self.cursor_row else " ")
-            content = (line, heading, self.state.palette)
-            if content != self._filled.get(index):
-                self._filled[index] = content
-                self.ordered_columns[0].label = rich_text([heading], self.state.palette)
-                self.update_cell_at(Coordinate(index, 0), rich_text([line], self.state.palette))
+    def _scroll_to_cursor(self) -> None:
+        rows_in_view = self.size.height - self._heading_rows
+        top = max(min(self.scroll_offset.y, self.cursor_row), self.cursor_row - rows_in_view + 1)
+        if rows_in_view > 0 and top != self.scroll_offset.y:
+            self.scroll_to(y=top, animate=False, force=True)
 
     def _fit_columns(self, rows: list[list[Line]]) -> list[int]:
         """The numbers of the columns that hold anything and have room."""

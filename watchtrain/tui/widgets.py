@@ -9,6 +9,7 @@ from textual import events
 from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.geometry import Region, Size
+from textual.reactive import var
 from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Static
@@ -26,7 +27,16 @@ _BYTES_PER_STRETCH = 70
 _BYTES_PER_CELL = 9
 
 
-class CanvasView(Widget):
+class LaidOutOnce(Widget):
+    """Textual lays the whole screen out a second time whenever the first pass has resized a widget.
+
+    No layout here depends on the sizes that the last one gave, so the second pass would change nothing.
+    """
+
+    virtual_size = var(Size(), init=False)
+
+
+class CanvasView(LaidOutOnce):
     """Shows what `draw` puts on a canvas, and asks Textual to repaint only the cells that changed."""
 
     def __init__(self, state: DashboardState) -> None:
@@ -39,14 +49,16 @@ class CanvasView(Widget):
     def draw(self, canvas: Canvas) -> None:
         raise NotImplementedError
 
+    def draw_when_painted(self) -> None:
+        self._canvas = Canvas(0, 0)
+        self.refresh()
+
     def redraw(self) -> None:
         old = self._canvas
         look = (self.state.palette, self.state.glyphs)
         if not self.size.area or self.size != self._drawn_size or look != self._look:
-            # It is drawn when Textual paints it, by which time its size is known.
-            self._canvas = Canvas(0, 0)
             self._look = look
-            self.refresh()
+            self.draw_when_painted()  # by which time its size is known
             return
         self._canvas = Canvas(*self.size)
         self.draw(self._canvas)
@@ -135,7 +147,7 @@ class HintBar(CanvasView):
         if content != self._last:
             self._last = content
             self._hints = hints
-            self.redraw()
+            self.draw_when_painted()  # by which time a new page has the focus
 
     def draw(self, canvas: Canvas) -> None:
         """Help and quit stand at the right. The others follow the message for as long as there is room."""
@@ -169,7 +181,7 @@ class HintBar(CanvasView):
                 self.app.simulate_key(key)
 
 
-class TextView(Static):
+class TextView(Static, LaidOutOnce):
     """Lines that are already wrapped. They are never read as markup."""
 
     def __init__(self, state: DashboardState, id: str | None = None, classes: str | None = None) -> None:
@@ -186,7 +198,7 @@ class TextView(Static):
             self._line_count = len(lines)
 
 
-class Details(VerticalScroll, can_focus=False):
+class Details(VerticalScroll, LaidOutOnce, can_focus=False):
     """Text that scrolls, in a box."""
 
     MARGIN = 4  # the columns that the border, the padding and the scroll bar take

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.widget import Widget
 from textual.widgets import Input
 
 from watchtrain.tui.keys import PAGE_KEYS, Hint, key
@@ -14,7 +14,7 @@ from watchtrain.tui.state import DashboardState
 from watchtrain.tui.table import RowTable, TableColumn
 from watchtrain.tui.text import Line, wrapped
 from watchtrain.tui.theme import Color
-from watchtrain.tui.widgets import Details, TextView
+from watchtrain.tui.widgets import Details, LaidOutOnce, TextView
 
 NoticeText = tuple[str, ...]  # a heading and its details, shown in place of a page's content
 Item = TypeVar("Item")
@@ -42,7 +42,7 @@ class FilterInput(Input):
         self.action_keep()
 
 
-class Page(Widget, can_focus=True):
+class Page(LaidOutOnce, can_focus=True):
     """The page has the focus and the bindings. The app calls `redraw` after each action and on news."""
 
     BLANK = True  # its children cover it
@@ -126,8 +126,12 @@ class Page(Widget, can_focus=True):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return not self.typing or action in ("move", "move_screen")
 
-    def watch_has_focus(self, has_focus: bool) -> None:
-        """No style depends on the focus, so Textual need not work out all the page's styles again."""
+    def on_focus(self, event: events.Focus) -> None:
+        """Nothing looks different with the focus, so Textual need not restyle and repaint the page."""
+        event.prevent_default()
+
+    def on_blur(self, event: events.Blur) -> None:
+        event.prevent_default()
 
     def on_input_changed(self) -> None:
         self.state.on_change()
@@ -182,10 +186,9 @@ class TablePage(Page, Generic[Item]):
         self._items = items
         self.table.show(len(items), lambda row: self.cells(items[row]), self.width, cursor)
 
-    def on_data_table_row_highlighted(self) -> None:
+    def on_row_table_moved(self) -> None:
         if self.HAS_DETAILS:
-            self.details.scroll_home(animate=False)
-        self.state.on_change()
+            self.details.scroll_home(animate=False, immediate=True)
 
     def on_row_table_opened(self) -> None:
         with RUNS_LOCK:

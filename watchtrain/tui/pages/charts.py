@@ -286,6 +286,7 @@ class ChartPage(Page):
 
     def action_open(self) -> None:
         self.grid.maximised = not self.grid.maximised
+        self.grid.draw_when_painted()  # its size may be about to change
 
     def action_next_chart(self, direction: int) -> None:
         self.grid.select_next(direction)

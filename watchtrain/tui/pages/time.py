@@ -69,9 +69,6 @@ class TimePage(ChartPage):
     def screen_rows(self) -> int:
         return max(self._table.size.height - 1, 1)
 
-    def on_data_table_row_highlighted(self) -> None:
-        self.state.on_change()
-
     def action_move(self, rows: int) -> None:
         self._table.move_cursor(row=max(self._table.cursor_row + rows, 0))
 
