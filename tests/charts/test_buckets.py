@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from watchtrain.charts.buckets import LARGEST, downsample, downsample_parts, smoothed
+from watchtrain.charts.buckets import LARGEST, Blocks, downsample, downsample_parts, smoothed
 
 
 @given(st.lists(st.floats(), max_size=200), st.integers(2, 40))
@@ -19,6 +19,22 @@ def test_every_sample_lands_in_the_bucket_that_a_plain_loop_gives_it(values, wid
         own = y[finite & (columns == column)].clip(-LARGEST, LARGEST)
         assert (low, high, count) == (own.min(), own.max(), len(own))
         assert low <= mean <= high
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_give_the_same_buckets_while_a_line_grows_and_takes_late_samples(seed):
+    random = np.random.default_rng(seed)
+    x = np.cumsum(random.pareto(1.2, 30_000) + 0.01)  # some columns are nearly empty
+    y = random.normal(size=len(x))
+    y[random.integers(0, len(y), seed)] = random.choice([np.nan, np.inf, -np.inf], seed)
+    y[5_000 : 5_000 + 200 * seed] = np.nan
+    blocks = Blocks()
+    for rows in (np.arange(12_800), np.delete(np.arange(20_000), 15_000), np.arange(30_000)):
+        blocks.follow(x[rows], y[rows])
+        parts = [slice(random.integers(300), 9_000), slice(9_100, None)][seed % 2 :]
+        window = (x[rows], y[rows], parts, x[random.integers(900)], x[rows[-random.integers(1, 900)]], 6)
+        for quick, plain in zip(downsample_parts(*window, blocks), downsample_parts(*window), strict=True):
+            assert quick == pytest.approx(plain)
 
 
 def test_one_spike_and_one_nan_survive_among_a_million_steps():

@@ -5,6 +5,7 @@ import operator
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import psutil
@@ -147,6 +148,42 @@ def test_it_ends_with_its_terminal_even_if_hangups_are_ignored(lab):
     finally:
         with contextlib.suppress(psutil.Error):
             viewer.kill()
+
+
+def test_escape_and_bytes_that_are_not_utf8_leave_the_keys_working(lab):
+    scenes.saved(scenes.sick(epochs=1), lab.runs)
+    with attach(lab) as terminal:
+        terminal.wait_for("INPUT-BOUND")
+        terminal.press("-H", "ff", "e9", "80", "c3")
+        terminal.press("3")
+        terminal.wait_for("Evidence")
+        terminal.press("Escape")
+        terminal.wait_for("GPU use")
+        terminal.press("/", "損")
+        terminal.wait_for("No metric matches “損”")
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        "watchtrain.tui.pages.charts.ChartGrid.render_line",  # while Textual paints
+        "watchtrain.tui.app.DashboardApp.on_ready",  # in a handler
+        "watchtrain.tui.app.DashboardApp._mounted",  # while we draw
+        "textual.drivers.linux_driver.LinuxDriver.run_input_thread",  # on the thread that reads the keys
+    ],
+)
+def test_a_fault_anywhere_ends_with_one_line(lab, broken):
+    scenes.saved(scenes.sick(epochs=1), lab.runs)
+    script = f"""
+import sys, unittest.mock
+from watchtrain.cli.main import main
+unittest.mock.patch({broken!r}, lambda *_: 1 / 0).start()
+sys.argv[1:] = ["attach"]
+print("status", main())
+"""
+    with Terminal([sys.executable, "-c", script], lab.env | {"WATCHTRAIN_DEBUG": ""}) as terminal:
+        lines = [line for line in terminal.wait_for("status").splitlines() if line]
+    assert lines[0].startswith("watchtrain: unexpected ") and lines[1] == "status 2"
 
 
 def test_without_a_terminal_it_prints_lines(lab):

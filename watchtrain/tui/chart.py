@@ -79,6 +79,8 @@ class Chart:
         self.field = inside._replace(width=0)
         crosshair = viewport.crosshair_on(self.window.axis)
         modes = [word for word, on in (("log", options.log), ("smoothed", options.smoothing)) if on]
+        if self.window.axis == "script steps":
+            modes.append("by script step")  # or the axis would seem to contradict the header's step count
         items = _legend_items(panel, self.window, crosshair, viewport.paused)
         inside = inside.cut(_draw_legend(canvas, area, panel, items, modes, selected))[1]
         if area.width < _MIN_WIDTH or area.height < _MIN_HEIGHT:
@@ -157,7 +159,7 @@ class Chart:
                 canvas.cells[0, columns + gutter] = cell(marks.icon, marks.color)
         canvas.fill(canvas.area.row(1), "─", border)
         axis, start, end = self.window
-        ticks = scales.step_ticks if axis == "steps" else scales.time_ticks
+        ticks = scales.time_ticks if axis == "time" else scales.step_ticks
         free = 1
         for x, label in ticks(start, end, field_width):
             left = gutter + int(column_of(x, start, end, field_width)) - (len(label) + 1) // 2
@@ -181,7 +183,10 @@ class Chart:
         cells = canvas[line]
         cells[cells == BLANK] = cell("│", Color.MUTED)
         canvas.tint(line, Background.BAR)
-        label = f"step {x:,.0f}" if axis == "steps" else scales.clock(round(x, 3 if end - start < 30 else 0))
+        if axis == "time":
+            label = scales.clock(round(x, 3 if end - start < 30 else 0))
+        else:
+            label = f"{axis.removesuffix('s')} {x:,.0f}"
         here = [marks.name for marks in self._marks if column in self._columns(marks, self.field.width)]
         spans: list[Span] = [(f" {' · '.join([label, *here[-1:]])} ", Color.STRONG)]
         edge = self.area.inset(1).row(self.area.height - 1)
@@ -229,9 +234,9 @@ def _legend_items(panel: Panel, window: Window, crosshair: float | None, paused:
             x = window.end if crosshair is None else crosshair
             index = trace.nearest(trace.view.axes.time_at(window.axis, x))
             value = float(trace.values[index])
-            step = x if trace.steps is None else trace.steps[index]
-            if crosshair is not None and window.axis == "steps" and step != x:
-                elsewhere = f" @{step:,.0f}"
+            if crosshair is not None and window.axis != "time":
+                step = trace.steps_on(window.axis)[index]
+                elsewhere = "" if step == x else f" @{step:,.0f}"
         else:
             value = float(trace.values[-1]) if trace.latest is None else trace.latest
         figure = panel.unit.figure(value) if crosshair is None else panel.unit.exact(value)

@@ -52,7 +52,7 @@ CHART_KEYS = [
     key("l", "log_scale", "l", "log", "Log scale for the chosen chart"),
     key("o", "outliers", "o", "outliers", "Fit the scale to huge values too"),
     key("s", "smooth", "s", "smooth", "Smoothing: none, light, medium, heavy"),
-    key("x", "axis", "x", "time/steps", "Steps or time on the x axis"),
+    key("x", "axis", "x", "time/steps", "Steps, the script's own steps or time on the x axis"),
 ]
 
 NEXT_HOST = key("h", "next_host", "h", "next host", "System: the next host")

@@ -53,7 +53,11 @@ class Trace(NamedTuple):
         if axis == "time":
             return line._replace(blocks=blocks)
         parts = self.view.run.history_of(self.metric).lineage_parts(self.metric)
-        return line._replace(x=self.steps, origin=0.0, parts=parts, blocks=blocks)
+        return line._replace(x=self.steps_on(axis), origin=0.0, parts=parts, blocks=blocks)
+
+    def steps_on(self, axis: Axis) -> Floats:
+        assert self.steps is not None
+        return self.view.script_steps(self.metric) if axis == "script steps" else self.steps
 
     def nearest(self, time: float) -> int:
         after = min(int(self.times.searchsorted(time)), len(self.times) - 1)
@@ -105,7 +109,11 @@ def families(metrics: Iterable[str]) -> list[MetricFamily]:
         label = _SPLIT_LABELS[split]
         taken = not words or label in found.get((words, ""), {})
         found.setdefault((words, name if taken else ""), {})[label] = name
-    return sorted(map(_family, found.values()), key=_sort_key)
+    listed = sorted(map(_family, found.values()), key=_sort_key)
+    by_metric = {family.members[0][1]: family for family in listed}
+    # Rewards lead, and so leave the groups of their prefixes.
+    rewards = [by_metric.pop(name)._replace(prefix="") for name in metric_names.rewards(by_metric)]
+    return [*rewards, *by_metric.values()]
 
 
 def _sort_key(family: MetricFamily) -> tuple[bool, ...]:
@@ -168,10 +176,20 @@ def loss_panel(runs: list[RunView]) -> Panel:
         members = tuple((label, name) for label, name in (("train", main), ("val", validation)) if name)
         title = "loss" if main and metric_names.is_whole_loss(main) else main or validation or "loss"
         panel = family_panel(MetricFamily("", title, members), runs) if members else Panel("loss", title, [])
-        if main and not validation and not first.is_log:
+        if main and not (validation or first.is_log or first.metrics.reward):
             panel.alert = [("add val: watch.log(val_loss=…)", Color.MUTED)]
     panel.empty = "No loss yet. watch.step(loss) records it." if first.run.step else _no_step(first)
     return panel
+
+
+def reward_panel(runs: list[RunView]) -> Panel:
+    """With the reward in evaluation, unless runs are overlaid."""
+    if len(runs) > 1:
+        return Panel("reward", "reward", _overlaid(runs, [view.metrics.reward for view in runs]))
+    names = runs[0].metrics
+    pairs = (("train", names.reward), ("val", names.validation_reward))
+    members = tuple((label, name) for label, name in pairs if name)
+    return family_panel(MetricFamily("", members[0][1], members), runs)
 
 
 def validation_loss_panel(runs: list[RunView]) -> Panel:

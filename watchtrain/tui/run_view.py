@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from watchtrain.tui.reader import RunReader
 from watchtrain.tui.text import SEVERITY_ICONS, Line
 from watchtrain.tui.theme import Color, series_color
 
-Axis = Literal["steps", "time"]
+# The script's steps are those that it gives its own logger, such as an agent's steps in its environment.
+Axis = Literal["steps", "script steps", "time"]
+AXES: tuple[Axis, ...] = get_args(Axis)
 
 
 class Marks(NamedTuple):
@@ -42,9 +44,30 @@ class RunAxes:
         began = lead.attempts[0][0].time if lead.attempts else lead.started
         self.origin = min([began, *self._steps.time[:1].tolist()])
 
+    def has(self, axis: Axis) -> bool:
+        if axis == "script steps":
+            return tables.SCRIPT_STEP in self._lead.history
+        return axis == "steps" or self.timed
+
+    @cached_property
+    def _script_steps(self) -> tuple[Floats, Floats]:
+        """Times, and the script's step at each. What lies between two of them is placed by its time."""
+        _, times, steps = self._lead.history.lineage(tables.SCRIPT_STEP)
+        # A script may log some values by another count, such as its iterations. The largest count is taken.
+        rising = np.isfinite(steps) & (steps >= np.fmax.accumulate(steps))
+        times = times[rising]
+        steps = steps[rising]
+        # The axis starts at zero, unless most of it would be empty, as after a start from a checkpoint.
+        if len(steps) < 2 or steps[0] <= steps[-1] - steps[0]:
+            return np.append(self.origin, times), np.append(0.0, steps)
+        return times, steps
+
     def extent(self, axis: Axis) -> tuple[float, float]:
         if axis == "time":
             return 0.0, max(self._lead.now, self._steps.last("time") or 0.0) - self.origin
+        if axis == "script steps":
+            _, steps = self._script_steps
+            return float(steps[0]), float(steps[-1])
         numbers = self._steps["step"]
         if not len(numbers):
             return 0.0, 0.0
@@ -56,6 +79,9 @@ class RunAxes:
 
     def time_at(self, axis: Axis, x: float) -> float:
         """Of a step that a resume did again, the later time."""
+        if axis == "script steps":
+            times, steps = self._script_steps
+            return float(np.interp(x, steps, times))
         if axis == "time" or not len(self._steps):
             return self.origin + (x if axis == "time" else 0.0)
         times = self._steps.time
@@ -74,6 +100,8 @@ class RunAxes:
     def places(self, axis: Axis, times: Floats) -> Floats:
         if axis == "time":
             return times - self.origin
+        if axis == "script steps":
+            return np.interp(times, *self._script_steps)
         if not len(self._steps):
             return np.zeros(len(times))
         return self._steps["step"].take(self._steps.time.searchsorted(times, "right") - 1, mode="clip")
@@ -115,6 +143,9 @@ class MetricNames:
     def __init__(self, logged: list[str]) -> None:
         self.names = logged
         self.known = frozenset(logged)
+        rewards = metric_names.rewards(logged)
+        self.reward = next(iter(rewards), None)
+        self.validation_reward = next(filter(metric_names.is_held_out, rewards[1:]), None)
         self.training_loss = next(iter(metric_names.training_losses(logged)), None)
         self.validation_loss = next(iter(metric_names.validation_losses(logged)), None)
 
@@ -134,12 +165,13 @@ class RunView:
         self.label = run.name
         self.state = run.state
         self.axes = RunAxes(run.lead)
-        logged = run.metrics
+        logged = [name for name in run.metrics if name != tables.SCRIPT_STEP]
         self.metrics: MetricNames = (
             earlier.metrics if earlier and earlier.metrics.names == logged else MetricNames(logged)
         )
         self.blocks: dict[str, Blocks] = earlier.blocks if earlier else defaultdict(Blocks)  # by metric
         self._marks: dict[Axis, list[Marks]] = {}
+        self._script_steps: dict[str, Floats] = {}
 
     @property
     def is_current(self) -> bool:
@@ -186,6 +218,12 @@ class RunView:
         """A rank may have got one step further than the one that they all wait for."""
         stalls = (found for found in self.findings if found.active and found.kind == "stall")
         return any(stall.step is None or rank.step <= stall.step + 1 for stall in stalls)
+
+    def script_steps(self, metric: str) -> Floats:
+        """One for each of the metric's values."""
+        if metric not in self._script_steps:
+            self._script_steps[metric] = self.axes.places("script steps", self.run.curve(metric).times)
+        return self._script_steps[metric]
 
     def marks(self, axis: Axis) -> list[Marks]:
         if axis not in self._marks:

@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 from watchtrain.charts.scales import round_sizes
 from watchtrain.model import timing
-from watchtrain.tui.run_view import Axis, RunView
+from watchtrain.tui.run_view import AXES, Axis, RunView
 
-_MIN_SPAN: dict[Axis, float] = {"steps": 4, "time": 0.01}
+_MIN_SPAN: dict[Axis, float] = {"steps": 4, "script steps": 4, "time": 0.01}
 _ROOM_AHEAD_SECONDS = 30.0
 # As multiples of the run so far. Each new end redraws every chart, which a link can seldom afford.
 _MAX_ROOM = 0.2
@@ -34,7 +34,7 @@ class Viewport:
 
     def __init__(self) -> None:
         self.runs: list[RunView] = []
-        self.prefers_time = False
+        self.chosen_axis: Axis | None = None
         self.paused = False
         self.link: Literal["free", "busy"] | None = None  # over SSH, where plots are redrawn less often
         self.crosshair: Point | None = None
@@ -43,12 +43,21 @@ class Viewport:
         self._whole_run_windows: dict[Axis, Window] = {}
 
     @property
-    def timed(self) -> bool:
-        return all(view.axes.timed for view in self.runs)
+    def axes(self) -> list[Axis]:
+        """Those that every run has."""
+        return [axis for axis in AXES if all(view.axes.has(axis) for view in self.runs)]
 
     @property
     def axis(self) -> Axis:
-        return "time" if self.prefers_time and self.timed else "steps"
+        """Many episodes may end between two updates, so an agent's run opens on the script's steps."""
+        has_reward = any(view.metrics.reward for view in self.runs)
+        wanted: Axis = self.chosen_axis or ("script steps" if has_reward else "steps")
+        return wanted if wanted in self.axes else "steps"
+
+    @property
+    def next_axis(self) -> Axis:
+        axes = self.axes
+        return axes[(axes.index(self.axis) + 1) % len(axes)]
 
     @property
     def zoomed(self) -> bool:
@@ -60,6 +69,12 @@ class Viewport:
 
     def show(self, runs: list[RunView]) -> None:
         self.runs = runs
+        # A run that is added to the charts may lack the axis that these were set on.
+        if any(
+            place and place.axis == "script steps" and place.axis not in self.axes
+            for place in (self._zoom, self.crosshair)
+        ):
+            self.reset()
         if runs and self._zoom and not self.paused:
             last = self._extent(self._zoom.axis).end
             if not self._zoom.start <= last <= self._zoom.end:
@@ -87,7 +102,7 @@ class Viewport:
     def point_at(self, axis: Axis, x: float) -> None:
         extent = self._extent(axis)
         x = min(max(x, extent.start), extent.end)
-        self.crosshair = Point(axis, round(x) if axis == "steps" else x)
+        self.crosshair = Point(axis, x if axis == "time" else round(x))
 
     def move_crosshair(self, axis: Axis, share: float) -> None:
         """By a share of the window, and by one step at least. The window follows."""
@@ -96,7 +111,7 @@ class Viewport:
         if x is None:
             self.point_at(axis, window.end)
             return
-        distance = max(abs(share) * window.span, 1.0 if axis == "steps" else 0.0)
+        distance = max(abs(share) * window.span, 0.0 if axis == "time" else 1.0)
         self.point_at(axis, x + (distance if share > 0 else -distance))
         self._keep_crosshair_in_view()
 
@@ -173,7 +188,10 @@ class Viewport:
         if not self.live:
             return extent
         if not (held and held.start == extent.start and held.span / 12 <= extent.span <= held.span):
-            seconds = 1.0 if axis == "time" else timing.wall_seconds_per_step(self.runs[0].lead)
+            if axis == "steps":
+                seconds = timing.wall_seconds_per_step(self.runs[0].lead)
+            else:
+                seconds = self._extent("time").span / extent.span
             most = extent.span * (_MAX_ROOM_OVER_A_LINK if self.link else _MAX_ROOM)
             ahead = min(_ROOM_AHEAD_SECONDS / seconds, most) if seconds else 0.0
             end = extent.start + next(

@@ -240,7 +240,7 @@ class ChartPage(Page):
             ("pan(0.25)" if viewport.zoomed else "next_chart(1)", "", True),
             ("log_scale", "", True),
             ("smooth", "", True),
-            ("axis", "steps" if viewport.axis == "time" else "time", viewport.timed),
+            ("axis", viewport.next_axis, len(viewport.axes) > 1),
             ("pause", "", viewport.live and not viewport.paused),
             ("outliers", "", True),
         )
@@ -323,7 +323,7 @@ class ChartPage(Page):
 
     def action_axis(self) -> None:
         viewport = self.state.viewport
-        if viewport.timed:
-            viewport.prefers_time = not viewport.prefers_time
+        if len(viewport.axes) > 1:
+            viewport.chosen_axis = viewport.next_axis
         else:
             self.state.say("This log has no clock, only steps")

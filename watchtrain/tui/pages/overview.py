@@ -51,6 +51,7 @@ class OverviewPage(ChartPage):
         ours = not all(view.is_log for view in runs)
         validated = any(view.metrics.validation_loss for view in runs)
         wanted = (
+            (panels.reward_panel, any(view.metrics.reward for view in runs)),
             (panels.loss_panel, ours or validated or any(view.metrics.training_loss for view in runs)),
             (panels.validation_loss_panel, validated and len(runs) > 1),
             (panels.step_time_panel, ours or any(len(view.lead.history.pace) for view in runs)),
@@ -72,8 +73,12 @@ class OverviewPage(ChartPage):
     def _other_metrics(self) -> list[Callable[[], Panel]]:
         runs = self.state.runs
         charted = {
-            name for view in runs for name in (view.metrics.training_loss, view.metrics.validation_loss)
+            name
+            for names in (view.metrics for view in runs)
+            for name in (names.reward, names.training_loss, names.validation_loss)
         }
+        if len(runs) == 1:
+            charted.add(runs[0].metrics.validation_reward)
         others = [
             family for family in self.state.families[:_MAX_CANDIDATES] if family.members[0][1] not in charted
         ]

@@ -77,8 +77,8 @@ class TimePage(ChartPage):
         if not viewport.zoomed:
             return "the whole run"
         axis, start, end = viewport.window(viewport.axis)
-        if axis == "steps":
-            return f"steps {start:,.0f}–{end:,.0f}"
+        if axis != "time":
+            return f"{axis} {start:,.0f}–{end:,.0f}"
         return f"{clock(round(start))}–{clock(round(end))}"
 
     def _draw_split(self, period: tuple[float, float]) -> None:
