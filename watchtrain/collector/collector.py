@@ -13,6 +13,7 @@ from watchtrain.collector.alerts import Alerts
 from watchtrain.collector.announcement import Announcement, remove_stale_files
 from watchtrain.collector.deadline import find_deadline
 from watchtrain.collector.peer_nodes import PeerNodes
+from watchtrain.collector.progress.tracker import LengthTracker
 from watchtrain.collector.publisher import Publisher
 from watchtrain.collector.rule_runner import RuleRunner
 from watchtrain.collector.run_writer import RunWriter
@@ -71,6 +72,7 @@ class Collector:
         opening = Opening(run_id, socket.gethostname(), self._now(), launch.node, launch.attempt, launch.job)
         self._sources = SourceTexts()
         self._analysis = SourceAnalysis(lambda file: self._sources.files.lines(file), self._posted.append)
+        self._length = LengthTracker(lambda file: self._sources.files.lines(file), self._posted.append)
         self._server = SocketServer(listener, path)
         self._writer = RunWriter(os.path.join(runs, run_id), launch.attempt, launch.node)
         first_chunks = self._writer.begin_file()
@@ -133,6 +135,7 @@ class Collector:
                 self._configure(item)
         stored, sync = self._registry.receive(client, records)
         self._analysis.note(stored)
+        self._length.note(records)
         self._publisher.store(stored)
         if any(isinstance(item, AtPrompt) and item.since for item in stored):
             self._conclude_cell()
@@ -188,6 +191,7 @@ class Collector:
     def _run_rules(self, *, final: bool = False) -> None:
         if final:
             self._analysis.wait(_FLUSH_SECONDS / 2)
+            self._length.wait(_FLUSH_SECONDS / 2)
             self._store_posted()
         changes = self._rules.evaluate(self._now(), final=final)
         if changes:

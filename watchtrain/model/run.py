@@ -6,6 +6,7 @@ import numpy as np
 
 from watchtrain.model.history import Curve, History
 from watchtrain.model.host import Host
+from watchtrain.model.progress import inferred_total
 from watchtrain.model.rank import Rank
 from watchtrain.model.states import combined_state
 from watchtrain.records import tables
@@ -78,8 +79,11 @@ class Run:
 
     @property
     def total_steps(self) -> int | None:
-        plan = self.lead.fact(Plan) if self.lead else None
-        return plan.total_steps if plan else None
+        """As the script or a framework gave it, or else as its loops show."""
+        if self.lead is None:
+            return None
+        plan = self.lead.fact(Plan)
+        return (plan.total_steps if plan else None) or inferred_total(self.lead)
 
     @property
     def step(self) -> int:

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 # Importing a module registers its records, so all are imported.
-from watchtrain.records import findings, framing, hardware, lifecycle, observations, tables, wire  # noqa: F401
+from watchtrain.records import findings, framing, hardware, lifecycle, observations, progress, tables, wire  # noqa: F401
 from watchtrain.records.registry import TYPES, Record
 from watchtrain.records.rows import Rows
 from watchtrain.records.tables import Layout

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from watchtrain.common import formatting, metric_names
 from watchtrain.model import timing
+from watchtrain.model.progress import epoch_place
 from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.report import layout
@@ -50,8 +51,21 @@ def progress(run: Run) -> str:
 
 
 def eta(run: Run) -> str:
+    """The time to the run's end, or else the place in the epoch and the time to its end."""
     seconds = timing.eta_seconds(run)
-    return "" if seconds is None else f"ETA {formatting.duration(round(seconds))}"
+    return _epoch(run) if seconds is None else f"ETA {formatting.duration(round(seconds))}"
+
+
+def _epoch(run: Run) -> str:
+    lead = run.lead
+    place = epoch_place(lead) if lead and run.state == "running" and not run.total_steps else None
+    if lead is None or place is None:
+        return ""
+    text = f"epoch {place.number:,} at {int(100 * place.share)}%"
+    pace = timing.recent_pace(lead, _HEADING_PACE_SECONDS)
+    if pace is None or not place.steps_left:
+        return text
+    return f"{text}, ends in {formatting.duration(max(round(place.steps_left * pace.step_seconds), 1))}"
 
 
 def job_end(run: Run) -> str:

@@ -10,6 +10,7 @@ from watchtrain.trainer.models import Models
 from watchtrain.trainer.passes import PassHistory
 from watchtrain.trainer.probes.batches import BatchProbe
 from watchtrain.trainer.probes.optimizer import OptimizerProbe
+from watchtrain.trainer.probes.progress import ProgressProbe
 from watchtrain.trainer.probes.shapes import ShapeProbe
 from watchtrain.trainer.probes.skipped_backward import SkippedBackwardProbe
 from watchtrain.trainer.probes.step_parts import StepPartsProbe
@@ -32,6 +33,8 @@ class Hooks:
             ShapeProbe(recorder),
         ):
             events.subscribe(probe)
+        if recorder.outbox.rank == 0:  # it stands for the run
+            events.subscribe(ProgressProbe(recorder, models, events))
         self.torch = TorchPatches(events, recorder)
         self.patches = self.torch.patches
         self.torch.install()

@@ -1,0 +1,217 @@
+"""Shows the collector the loops around a few of the steps, from which it works out the run's length."""
+
+import opcode
+import os
+import sys
+import weakref
+from types import CodeType, FrameType
+from typing import Any
+
+from watchtrain.common import user_code
+from watchtrain.records.progress import LoopSnapshot, Scope
+from watchtrain.trainer.events import Events, Listener
+from watchtrain.trainer.inspection import loaders, objects, tensors
+from watchtrain.trainer.inspection.named_values import ValueReader
+from watchtrain.trainer.models import Models
+from watchtrain.trainer.recorder import Recorder
+
+# The first few steps are looked at, and after them each look waits for half as many steps again.
+_EARLY_STEPS = 5
+# So a change of plan is noticed within this time, for a few millionths of it.
+_MAX_SECONDS_BETWEEN_LOOKS = 60.0
+# The first step of so many passes is looked at, which gives an epoch's exact length.
+_EARLY_PASSES = 4
+# An optimizer that has made no update for this many steps has been replaced.
+_REPLACED_STEPS = 16
+_MAX_FRAMES = 24
+_MAX_LOADERS = 16
+# Python 3.10 has no opcodes of their own for the jumps that close a loop.
+_BACKWARD_JUMPS = [code for name, code in opcode.opmap.items() if "JUMP_BACKWARD" in name]
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
+# It outlives a run, because a sweep's next run begins only after its optimizer is built.
+_optimizer_origin: list[tuple[str, int]] = []
+
+
+class _Looks(Listener):
+    """When to look, and the look itself."""
+
+    subject = "the run's length"
+
+    def __init__(self, recorder: Recorder, models: Models) -> None:
+        self._recorder = recorder
+        self._models = models
+        self._due_step = 0  # the first look comes once this many steps have ended
+        self._due_time = 0.0
+        self._first_step: int | None = None
+        self._loaders: dict[int, _OpenLoader] = {}
+
+    def _look(self, origin: list[tuple[str, int]], *, is_first: bool) -> None:
+        recorder = self._recorder
+        step = recorder.number + 1
+        if self._first_step is None or step < self._first_step:
+            self._first_step = step
+        made = step - self._first_step + 1
+        self._due_step = recorder.number + (1 if made < _EARLY_STEPS else made // 2)
+        self._due_time = recorder.step_time + _MAX_SECONDS_BETWEEN_LOOKS
+        reader = ValueReader(self._progress_of, self._models.latest(), recorder.number)
+        scopes = []
+        with tensors.without_overrides():
+            for frame in _frames_around():
+                file = frame.f_code.co_filename
+                scope = Scope(file, frame.f_lineno or 0, user_code.is_own(file), {}, {}, {}, {}, {}, [])
+                if scope.own or _has_loop(frame.f_code):
+                    reader.read(frame, scope)
+                scopes.append(scope)
+        recorder.outbox.post(LoopSnapshot(recorder.outbox.rank, step, is_first, tuple(scopes), tuple(origin)))
+
+    def _progress_of(self, value: Any) -> tuple[int | None, int] | None:
+        known = self._loaders.get(id(value))
+        return known.progress() if known and known.loader() is value else None
+
+
+class ScriptProgressProbe(_Looks):
+    """For a script that calls `step` itself, with no hooks. Only a step that brings a tick can be seen."""
+
+    def __init__(self, recorder: Recorder, models: Models) -> None:
+        super().__init__(recorder, models)
+        self._origin = _stack_lines()
+        self._began = recorder.step_time
+
+    def on_tick(self, now: float) -> None:
+        recorder = self._recorder
+        is_due = recorder.number >= self._due_step or now > self._due_time
+        if is_due and not recorder.evaluating and _is_in_step():
+            self._look(self._origin, is_first=recorder.step_time == self._began)
+
+
+class ProgressProbe(_Looks):
+    """Looks at the updates of one optimizer, so that each look is at the same place in a step."""
+
+    def __init__(self, recorder: Recorder, models: Models, events: Events) -> None:
+        super().__init__(recorder, models)
+        self._events = events
+        self._optimizer = 0  # its id
+        self._opening: _OpenLoader | None = None
+        self._looked_at_passes = 0
+        self._has_new_pass = False
+        self._without_optimizer: Listener | None = _BackwardLooks(self)
+        events.subscribe(self._without_optimizer)
+
+    def on_optimizer_built(self, optimizer: Any) -> None:
+        _optimizer_origin[:] = _stack_lines()
+
+    def on_loader_opening(self, loader: Any) -> None:
+        known = self._loaders.pop(id(loader), None)
+        self._opening = known if known and known.loader() is loader else _OpenLoader(loader)
+        self._loaders[id(loader)] = self._opening
+        if len(self._loaders) > _MAX_LOADERS:
+            del self._loaders[next(iter(self._loaders))]
+        if self._looked_at_passes < _EARLY_PASSES and not self._has_new_pass:
+            self._has_new_pass = True
+            self._due_step = min(self._due_step, self._recorder.number)
+
+    def on_loader_opened(self, iterator: Any) -> None:
+        if self._opening and iterator is not None:
+            self._opening.iterator = weakref.ref(iterator)
+        self._opening = None
+
+    def on_tick(self, now: float) -> None:
+        if now > self._due_time:
+            self._due_step = min(self._due_step, self._recorder.number)
+
+    def on_training_update(self, optimizer: Any, discarded_batches: int) -> None:
+        if self._recorder.number < self._due_step and self._optimizer:
+            return
+        if self._without_optimizer:
+            self._events.unsubscribe(self._without_optimizer)
+            self._without_optimizer = None
+        if not self._optimizer or self._recorder.number > self._due_step + _REPLACED_STEPS:
+            self._optimizer = id(optimizer)
+        if id(optimizer) == self._optimizer:
+            self._look_at_step()
+
+    def note_backward(self) -> None:
+        """Where no optimizer is built, each backward pass is a step."""
+        is_due = self._recorder.number >= self._due_step
+        if is_due and (self._recorder.number or not self._models.optimizer_name()):
+            self._look_at_step()
+
+    def _look_at_step(self) -> None:
+        self._looked_at_passes += self._has_new_pass
+        self._has_new_pass = False
+        is_first = self._first_step is None and (bool(self._optimizer) or not self._recorder.number)
+        self._look(_optimizer_origin, is_first=is_first)
+
+
+class _BackwardLooks(Listener):
+    """A listener of its own, so that it can leave at the first update and then cost nothing."""
+
+    subject = _Looks.subject
+
+    def __init__(self, probe: ProgressProbe) -> None:
+        self._probe = probe
+
+    def on_training_backward(self, loss: Any) -> None:
+        self._probe.note_backward()
+
+
+class _OpenLoader:
+    """A loader and the iterator of its latest pass. It keeps neither alive."""
+
+    def __init__(self, loader: Any) -> None:
+        self.loader = weakref.ref(loader)
+        self.iterator: weakref.ref[Any] | None = None
+        self._length = loaders.LoaderLength(loader)
+        self._batches: int | None = None
+
+    def progress(self) -> tuple[int | None, int]:
+        iterator = self.iterator and self.iterator()
+        fetched = objects.instance_dict(iterator).get("_num_yielded")
+        if type(fetched) is not int:
+            return self._batches, 0
+        self._batches = self._length.batches(iterator) or self._batches
+        return self._batches, fetched
+
+
+def _frames_around() -> list[FrameType]:
+    """The outermost first. Whatever has called the user's code, such as a notebook, is left out."""
+    torch_file = vars(sys.modules["torch"]).get("__file__") if "torch" in sys.modules else None
+    torch_folder = os.path.dirname(torch_file) + os.sep if torch_file else "\0"
+    frames = []
+    outermost_own = 0
+    for frame in user_code.outward(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if user_code.is_own(file):
+            frames.append(frame)
+            outermost_own = len(frames)
+        elif not (
+            user_code.is_watchtrain(file) or file.startswith(("<", torch_folder)) or _is_standard(file)
+        ):
+            frames.append(frame)
+        if len(frames) == _MAX_FRAMES:
+            break
+    return frames[: outermost_own or None][::-1]
+
+
+def _is_standard(file: str) -> bool:
+    return file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+
+
+def _stack_lines() -> list[tuple[str, int]]:
+    return [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in _frames_around()]
+
+
+def _has_loop(code: CodeType) -> bool:
+    opcodes = code.co_code[::2]
+    return not _BACKWARD_JUMPS or any(jump in opcodes for jump in _BACKWARD_JUMPS)
+
+
+def _is_in_step() -> bool:
+    """Fetches and logged values bring ticks too."""
+    for frame in user_code.outward(sys._getframe(1)):
+        if frame.f_code is Recorder.step.__code__:
+            return True
+        if not user_code.is_watchtrain(frame.f_code.co_filename):
+            break
+    return False
