@@ -13,6 +13,7 @@ from watchtrain.trainer.passes import PassHistory
 from watchtrain.trainer.phases import Phase, phase_name
 from watchtrain.trainer.probes.gc_timer import GcTimer
 from watchtrain.trainer.probes.growth import GrowthProbe
+from watchtrain.trainer.probes.progress import ScriptProgressProbe
 from watchtrain.trainer.probes.threads import ThreadsProbe
 from watchtrain.trainer.probes.validation_values import ValidationValueProbe
 from watchtrain.trainer.recorder import Recorder
@@ -40,6 +41,9 @@ class Observers:
         events.subscribe(self.models, essential=True)
         for probe in (ThreadsProbe(recorder.outbox), GrowthProbe(recorder, self.models), self._value_probe):
             events.subscribe(probe)
+        self._progress_probe = ScriptProgressProbe(recorder, self.models)
+        if recorder.outbox.rank == 0:
+            events.subscribe(self._progress_probe)
         faults.listeners[:] = [self._note_fault]
 
     def install_hooks(self) -> "Hooks":
@@ -47,6 +51,7 @@ class Observers:
             from watchtrain.trainer.hooks.installer import Hooks  # the plain API starts quicker without it
 
             self._events.unsubscribe(self._value_probe)  # the hooks can tell whether a graph is used
+            self._events.unsubscribe(self._progress_probe)  # and they see every step
             self.hooks = Hooks(self._passes, self._events, self.models)
             if self.has_watch:
                 self.hooks.loop.steps.expect_script()
