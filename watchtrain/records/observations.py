@@ -185,6 +185,9 @@ class VariableUse(NamedTuple):
     is_looked_up: bool = False  # by key, as a cache is
     is_emptied: bool = False  # it starts afresh, as with each epoch
     is_conditional: bool = False  # it is added to under a condition that may cease to hold
+    # For a meter that takes other values too, `where` is the call that hands it this one.
+    passed: str = ""  # the argument, as that line has it
+    passed_key: str = ""  # such as `'loss'`, if the argument stands for several values
 
 
 @fact(56)

@@ -1,6 +1,6 @@
 """Memory that the script holds by mistake: a variable that grows, and graphs that live too long."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from watchtrain.common import formatting
@@ -52,6 +52,12 @@ class _Leak(NamedTuple):
         return self.growth.step is None
 
     @property
+    def cause(self) -> Hashable:
+        """A meter's sum and its average grow through the same call."""
+        use = self.use
+        return (use.where, use.passed, use.passed_key) if use.passed else self.growth.subject
+
+    @property
     def bytes_per_step(self) -> float:
         return self.growth.items_per_step * self.growth.item_bytes
 
@@ -64,9 +70,7 @@ def memory_leak(context: Context) -> Iterator[Finding]:
         if not leaks:
             continue
         leak = leaks[0]
-        others = {
-            other.growth.subject: other for other in leaks if other.growth.subject != leak.growth.subject
-        }
+        others = {other.cause: other for other in leaks if other.cause != leak.cause}
         named = list(others.values())[:_MAX_OTHERS]
         evidence = [f"{other.growth.subject} {_growth(other)}." for other in named]
         if leak.growth.kind not in ("tensor", "array"):
@@ -93,8 +97,11 @@ def _leaks(rank: Rank) -> list[_Leak]:
     measured = [(growth, rank.fact(VariableUse, growth.subject)) for growth in rank.facts(VariableGrowth)]
     leaks = [leak for growth, use in measured if use and _is_leak(leak := _Leak(rank, growth, use))]
     # An average that is worked out from a growing sum carries the same graph.
-    if any(leak.growth.holds == "chain" and leak.use.written for leak in leaks):
-        return [leak for leak in leaks if leak.growth.holds != "chain" or leak.use.written]
+    derived = [
+        one for one in leaks if one.growth.holds == "chain" and not (one.use.written or one.use.passed)
+    ]
+    if any(leak.growth.holds == "chain" and leak not in derived for leak in leaks):
+        return [leak for leak in leaks if leak not in derived]
     return leaks
 
 
@@ -208,6 +215,8 @@ def _growth(leak: _Leak) -> str:
 
 def _fix(leak: _Leak) -> str:
     name = leak.use.written or leak.growth.subject
+    if leak.use.passed:
+        return _fix_at_caller(leak.use)
     if leak.growth.holds == "chain":
         return (
             f"For a running sum, add `.item()` or `.detach()` to what goes into {name}; "
@@ -219,6 +228,18 @@ def _fix(leak: _Leak) -> str:
         return f"Do not keep samples in {name}, or bound it: every worker has its own copy."
     move = ", move them to the CPU" if leak.growth.device != "cpu" else ""
     return f"Keep only numbers in {name}{move}, or empty it, or bound it as deque(maxlen=...) does."
+
+
+def _fix_at_caller(use: VariableUse) -> str:
+    """Inside the meter, `.item()` would fail on the plain numbers that other callers give it."""
+    if use.passed_key:
+        return (
+            f"The value for {use.passed_key} in `{use.passed}` is a tensor with its graph: "
+            "call `.item()` or `.detach()` on it before this line."
+        )
+    return (
+        f"Pass `{use.passed}.item()` or `{use.passed}.detach()` at this line, not the tensor with its graph."
+    )
 
 
 RULES = (

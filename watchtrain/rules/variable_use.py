@@ -5,36 +5,20 @@ A replay buffer that takes an hour to fill looks just like a leak until then, bu
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from watchtrain.records.observations import VariableGrowth, VariableUse
 from watchtrain.records.stacks import Frame
+from watchtrain.rules import shared_meters
+from watchtrain.rules.source_places import LOOPS, Guard, Place, assigned_by, called_name, frame_of, places_in
 
 _ADDING = frozenset(("append", "appendleft", "extend", "add", "insert", "update", "setdefault"))
 _REMOVING = frozenset(("pop", "popleft", "popitem", "remove", "discard", "heappop", "heappushpop"))
 _COUNTING = frozenset(("range", "trange", "count", "cycle"))
-_LOOPS = (ast.For, ast.While)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LAST_NAME = re.compile(r"(\w+)((?:\[[^\]]*\])*)$")
 # A condition may be what ends a variable's growth. These confirm that it is not: they stay true, or recur.
 _ALWAYS_AGAIN = re.compile(r"__name__|%|\btrain(?:ing)?\b|\brank\b|debug|verbose")
-
-
-class _Guard(NamedTuple):
-    """A node is reached only if this test has this outcome."""
-
-    test: ast.expr
-    outcome: bool
-    is_branch: bool = False  # the node is inside that `if`, and does not merely come after its early exit
-
-
-class _Place(NamedTuple):
-    node: ast.AST
-    function: ast.FunctionDef | ast.AsyncFunctionDef | None
-    # Within that function.
-    loops: tuple[ast.For | ast.While, ...]
-    guards: tuple[_Guard, ...]
 
 
 def parse(lines: Sequence[str]) -> ast.Module | None:
@@ -52,8 +36,11 @@ def use_of(growth: VariableGrowth, trees: Mapping[str, ast.Module]) -> VariableU
         return unknown
     keys = tuple(re.findall(r"\[([^\]]*)\]", match[2]))
     holder = _Holder(match[1], keys, growth.subject[: match.start()].endswith("."))
-    found = [_use_in(file, tree, holder, growth) for file, tree in trees.items()]
+    places = {file: list(places_in(tree)) for file, tree in trees.items()}
+    found = [_use_in(file, in_file, holder, growth) for file, in_file in places.items()]
     adding = max(found, key=lambda use: (bool(use.written), bool(use.where)), default=unknown)
+    if growth.holds in ("chain", "graphs") and (caller := _caller(growth, adding, holder, places)):
+        adding = adding._replace(where=caller.where, passed=caller.passed, passed_key=caller.key)
     return adding._replace(
         is_trimmed=any(use.is_trimmed for use in found),
         is_looked_up=any(use.is_looked_up for use in found),
@@ -63,7 +50,7 @@ def use_of(growth: VariableGrowth, trees: Mapping[str, ast.Module]) -> VariableU
 
 def skipping_line(forward: Frame, tree: ast.Module) -> Frame:
     """The first `continue` between a forward pass and the next `backward`, or else the forward pass."""
-    loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS) and _spans(node, forward.line)]
+    loops = [node for node in ast.walk(tree) if isinstance(node, LOOPS) and _spans(node, forward.line)]
     later = [
         node for loop in loops[-1:] for node in ast.walk(loop) if getattr(node, "lineno", 0) >= forward.line
     ]
@@ -74,8 +61,18 @@ def skipping_line(forward: Frame, tree: ast.Module) -> Frame:
     return Frame(forward.file, first, forward.function, True)
 
 
-def _use_in(file: str, tree: ast.Module, holder: "_Holder", growth: VariableGrowth) -> VariableUse:
-    places = list(_places(tree))
+def _caller(
+    growth: VariableGrowth, use: VariableUse, holder: "_Holder", places: Mapping[str, list[Place]]
+) -> shared_meters.Caller | None:
+    if use.where is None:
+        return shared_meters.caller_of_unread(growth.subject, places)
+    for place in places[use.where.file]:
+        if getattr(place.node, "lineno", 0) == use.where.line and (written := holder.added_to_by(place.node)):
+            return shared_meters.caller_of(growth.subject, use.where.file, place, written, places)
+    return None
+
+
+def _use_in(file: str, places: list[Place], holder: "_Holder", growth: VariableGrowth) -> VariableUse:
     nodes = [place.node for place in places]
     use = VariableUse(
         growth.rank,
@@ -89,14 +86,14 @@ def _use_in(file: str, tree: ast.Module, holder: "_Holder", growth: VariableGrow
     if not adding:
         # A tensor's graph also grows where it is merely assigned one that does.
         computed = [place for place in bindings if growth.kind == "tensor" and _is_computed(place.node)]
-        return use._replace(where=_frame(file, computed[-1]) if computed else None)
+        return use._replace(where=frame_of(file, computed[-1]) if computed else None)
     place, written = min(adding, key=lambda pair: _unlikelihood(pair[0], pair[1], holder))
     is_name = isinstance(written, ast.Name)
     local = [other for other in bindings if is_name and other.function is place.function]
     bindings = local or bindings
     starts_afresh = len(bindings) > 1 or any(_is_repeated(binding, place, is_name) for binding in bindings)
     return use._replace(
-        where=_frame(file, place),
+        where=frame_of(file, place),
         written=ast.unparse(written),
         is_capped=any(holder.is_capped_by(guard) for guard in place.guards),
         is_emptied=use.is_emptied or starts_afresh or (bool(local) and _is_one_pass(place, places)),
@@ -135,7 +132,7 @@ class _Holder(NamedTuple):
                 return owner if self.is_written_as(owner) else None
             case ast.AugAssign(target=target):
                 return target if self.is_written_as(target) else None
-        for assigned in _targets(node):
+        for assigned in assigned_by(node):
             if isinstance(assigned, ast.Subscript) and self.is_written_as(assigned.value):
                 return assigned.value
             if self.is_written_as(assigned) and self._is_read_by(node) and not self.is_trimmed_by(node):
@@ -143,7 +140,7 @@ class _Holder(NamedTuple):
         return None
 
     def is_bound_by(self, node: ast.AST) -> bool:
-        return any(map(self.is_within, _targets(node))) and not self._is_read_by(node)
+        return any(map(self.is_within, assigned_by(node))) and not self._is_read_by(node)
 
     def is_trimmed_by(self, node: ast.AST) -> bool:
         match node:
@@ -154,7 +151,7 @@ class _Holder(NamedTuple):
                     isinstance(part, ast.Subscript) and self.is_written_as(part.value) for part in targets
                 )
             case ast.Assign(value=ast.Subscript(slice=ast.Slice())):
-                return any(map(self.is_written_as, _targets(node))) and self._is_read_by(node)
+                return any(map(self.is_written_as, assigned_by(node))) and self._is_read_by(node)
         return False
 
     def is_cleared_by(self, node: ast.AST) -> bool:
@@ -173,13 +170,13 @@ class _Holder(NamedTuple):
                 return self.is_written_as(owner)
         return False
 
-    def is_capped_by(self, guard: _Guard) -> bool:
+    def is_capped_by(self, guard: Guard) -> bool:
         """As by `if len(buffer) < capacity`, or `if not self.count >= capacity`."""
         match guard.test:
             case ast.UnaryOp(op=ast.Not(), operand=inner):
-                return self.is_capped_by(_Guard(inner, not guard.outcome))
+                return self.is_capped_by(Guard(inner, not guard.outcome))
             case ast.BoolOp(op=operator, values=parts) if isinstance(operator, ast.And) == guard.outcome:
-                return any(self.is_capped_by(_Guard(part, guard.outcome)) for part in parts)
+                return any(self.is_capped_by(Guard(part, guard.outcome)) for part in parts)
             case ast.Compare(left=left, ops=[order], comparators=[right]):
                 if self._is_its_length(left) or self._is_its_length(right):
                     return True
@@ -202,7 +199,7 @@ def _is_fraction(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, float) and not node.value.is_integer()
 
 
-def _unlikelihood(place: _Place, written: ast.AST, holder: _Holder) -> tuple[bool, bool, bool]:
+def _unlikelihood(place: Place, written: ast.AST, holder: _Holder) -> tuple[bool, bool, bool]:
     """One name may be used in several functions: the likeliest is of the variable's own form, in a loop."""
     text = ast.unparse(place.node)
     is_plain_number = ".item()" in text or "float(" in text
@@ -213,7 +210,7 @@ def _is_computed(assignment: ast.AST) -> bool:
     return not isinstance(getattr(assignment, "value", None), ast.Constant)
 
 
-def _is_repeated(binding: _Place, adding: _Place, is_name: bool) -> bool:
+def _is_repeated(binding: Place, adding: Place, is_name: bool) -> bool:
     """It is in a loop, or resets an attribute in a method of its own, which can be called at any time."""
     method = binding.function
     is_reset = (
@@ -222,62 +219,15 @@ def _is_repeated(binding: _Place, adding: _Place, is_name: bool) -> bool:
     return bool(binding.loops) or is_reset
 
 
-def _is_one_pass(place: _Place, places: list[_Place]) -> bool:
+def _is_one_pass(place: Place, places: list[Place]) -> bool:
     """Its function goes over some data once, and may be called for each epoch."""
     if place.function is None or len(place.loops) != 1 or not isinstance(place.loops[0], ast.For):
         return False
-    if any(_called_name(node) in _COUNTING for node in ast.walk(place.loops[0].iter)):
+    if any(called_name(node) in _COUNTING for node in ast.walk(place.loops[0].iter)):
         return False
-    calls = [other for other in places if _called_name(other.node) == place.function.name]
+    calls = [other for other in places if called_name(other.node) == place.function.name]
     return not calls or any(call.loops or call.function for call in calls)
-
-
-def _called_name(node: ast.AST) -> str | None:
-    match node:
-        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
-            return name
-    return None
-
-
-def _targets(node: ast.AST) -> list[ast.expr]:
-    match node:
-        case ast.Assign(targets=targets):
-            return [part for target in targets for part in getattr(target, "elts", [target])]
-        case ast.AnnAssign(target=target):
-            return [target]
-    return []
 
 
 def _spans(node: ast.stmt, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or 0)
-
-
-def _frame(file: str, place: _Place) -> Frame:
-    function = place.function.name if place.function else "<module>"
-    return Frame(file, getattr(place.node, "lineno", 0), function, True)
-
-
-def _places(tree: ast.Module) -> Iterator[_Place]:
-    """Every node, in the order of the source."""
-    stack = [_Place(tree, None, (), ())]
-    while stack:
-        place = stack.pop()
-        yield place
-        stack += reversed(list(_children(place)))
-
-
-def _children(place: _Place) -> Iterator[_Place]:
-    node = place.node
-    if isinstance(node, _FUNCTIONS):
-        place = _Place(node, node, (), ())
-    elif isinstance(node, _LOOPS):
-        place = place._replace(loops=(*place.loops, node))
-    for field, value in ast.iter_fields(node):
-        guards = place.guards
-        if isinstance(node, ast.If) and field != "test":
-            guards = (*guards, _Guard(node.test, field == "body", is_branch=True))
-        for child in value if isinstance(value, list) else [value]:
-            if isinstance(child, ast.AST):
-                yield _Place(child, place.function, place.loops, guards)
-            if isinstance(child, ast.If) and isinstance(child.body[-1], (ast.Return, ast.Continue)):
-                guards = (*guards, _Guard(child.test, False))

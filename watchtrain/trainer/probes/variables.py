@@ -16,8 +16,11 @@ from watchtrain.common import user_code
 from watchtrain.trainer.inspection import graphs, objects, tensors
 from watchtrain.trainer.inspection.frame_variables import variables_of
 
-# "code" is a module, a class or a function, and "" anything that is not looked into.
-Kind = Literal["tensor", "array", "bytes", "list", "tuple", "deque", "set", "dict", "object", "code", ""]
+# "code" is a module, a class or a function, and "" anything that is not looked into. A "meter" is a library's
+# object that the script can hand values to. It is searched only for graphs, which it never means to keep.
+Kind = Literal[
+    "tensor", "array", "bytes", "list", "tuple", "deque", "set", "dict", "object", "meter", "code", ""
+]
 
 MAX_SECONDS = 0.003
 _MAX_DEPTH = 5
@@ -42,6 +45,8 @@ _BUILT_IN: tuple[tuple[type, Kind], ...] = (
 _BASES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": deque, "set": set, "dict": dict}
 # Library objects in which users keep things of their own.
 _OPEN_CLASSES = frozenset(("Module", "Dataset", "DataLoader", "SimpleNamespace", "Namespace"))
+_METER_METHODS = ("update", "add")
+_MAX_METER_ENTRIES = 24
 _TORCH_FIELDS = frozenset(
     ("training", "_parameters", "_non_persistent_buffers_set", "sampler", "batch_sampler")
 )
@@ -109,7 +114,7 @@ def walk(top: types.FrameType | None, selves: Iterable[Any] = ()) -> Iterator[Va
         if not len(seen) % 8 and time.thread_time() > deadline:
             return
         kind = kind_of(value)
-        if kind in ("object", "code"):
+        if kind in ("object", "meter", "code"):
             files = (*_own_files(value), *files)[:_MAX_FILES]
         else:
             yield Variable(name, value, kind, files)
@@ -156,7 +161,10 @@ def _classify(cls: type) -> Kind:
     if ("numpy", "ndarray") in names:
         return "array"
     is_open = any(name in _OPEN_CLASSES for _, name in names)
-    return "object" if is_open or _file_of(objects.module_name(cls)) else ""
+    if is_open or _file_of(objects.module_name(cls)):
+        return "object"
+    methods = (objects.members(base).get(name) for base in objects.bases(cls) for name in _METER_METHODS)
+    return "meter" if any(type(method) is types.FunctionType for method in methods) else ""
 
 
 def _file_of(module_name: Any) -> str | None:
@@ -209,9 +217,27 @@ def _parts(name: str, value: Any, kind: Kind) -> Iterable[tuple[str, Any]]:
         return [(f"{name}[{key!r}]", item) for key, item in entries if _is_short_key(key, len(entries))]
     if kind == "object":
         return _attributes(name, value)
+    if kind == "meter":
+        fields = objects.attributes(value, _MAX_METER_ENTRIES)
+        return [
+            (f"{name}.{field}", part) for field, part in fields if type(field) is str and _has_graph(part)
+        ]
     if kind == "code" and _own_files(value):
         return _kept_between_calls(name, value)
     return ()
+
+
+def _has_graph(value: Any) -> bool:
+    """Or it may lead to one, as a logger's dict of meters does."""
+    kind = kind_of(value)
+    if kind in ("list", "deque", "dict"):
+        latest = newest(value, kind, _MAX_ITEMS if kind == "dict" else 1)
+        return any(kind_of(item) == "meter" or _is_in_graph(item) for item in latest)
+    return _is_in_graph(value)
+
+
+def _is_in_graph(value: Any) -> bool:
+    return kind_of(value) == "tensor" and graph_node(value) is not None
 
 
 def _is_short_key(key: Any, entries: int) -> bool:
