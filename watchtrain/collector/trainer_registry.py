@@ -7,6 +7,7 @@ import numpy as np
 
 from watchtrain.collector.sensors.usage import is_suspended
 from watchtrain.collector.server import Client
+from watchtrain.collector.site_numbers import SiteNumbers
 from watchtrain.collector.stacks import last_sample
 from watchtrain.collector.trainer_state import SampledProcess, TrainerState
 from watchtrain.records import tables
@@ -14,11 +15,8 @@ from watchtrain.records.hardware import Suspended
 from watchtrain.records.lifecycle import Ending, Trainer
 from watchtrain.records.registry import Record, encode, is_fact
 from watchtrain.records.rows import Rows
-from watchtrain.records.stacks import Site, SiteNumber, Stacks
+from watchtrain.records.stacks import Stacks
 from watchtrain.records.wire import Leaving, Samples, Sync, Worker
-
-# Bounds the collector's memory for a script that generates code without end.
-_MAX_SITES = 20_000
 
 
 class TrainerRegistry:
@@ -27,7 +25,7 @@ class TrainerRegistry:
         self._now = now
         self._recent_oom_kill = recent_oom_kill
         self._by_client: dict[Client, TrainerState] = {}
-        self._sites: dict[Site, int] = {}
+        self._sites = SiteNumbers()
         self._early_workers: dict[Client, Worker] = {}
 
     @property
@@ -118,17 +116,10 @@ class TrainerRegistry:
     def profiles(self) -> list[Record]:
         records: list[Record] = []
         for trainer in self.trainers.values():
-            seconds = trainer.seconds
+            new_sites, seconds = self._sites.numbered(trainer.seconds)
             trainer.seconds = {}
-            for site in seconds:
-                if site not in self._sites and len(self._sites) < _MAX_SITES:
-                    self._sites[site] = len(self._sites)
-                    records.append(SiteNumber(self._sites[site], site))
-            rows = [
-                (self._now(), self._sites[site], time)
-                for site, time in seconds.items()
-                if site in self._sites
-            ]
+            records += new_sites
+            rows = [(self._now(), number, time) for number, time in seconds.items()]
             if rows:
                 records.append(
                     Rows(tables.PROFILE, trainer.rank, "", tables.PROFILE_COLUMNS, np.array(rows).T)

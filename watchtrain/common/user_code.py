@@ -12,7 +12,22 @@ from watchtrain.records.stacks import Frame
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = ("/site-packages/", "/dist-packages/")
-_GENERATED = ("/torchinductor_", "/.triton/", "/torch_compile_cache/", "/__autograph_generated")
+# Where compilers write their code, by default and as the environment tells them.
+_COMPILER_FOLDERS = ("/torchinductor_", "/.triton/", "/torch_compile_cache/", "/torch_compile_debug/")
+_COMPILER_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+# Inductor names a file by a "c" and 51 characters of a hash, and its folder by the first two of those.
+_INDUCTOR_NAME_LENGTH = 52
+# Code that a library wrote or downloaded, and would overwrite.
+_CACHED = (
+    "/__autograph_generated",
+    "/_remote_module_",
+    "/torch/hub/",
+    "/transformers_modules/",
+    "/datasets_modules/",
+    "/diffusers_modules/",
+    "/evaluate_modules/",
+    "/unsloth_compiled_cache/",
+)
 _TYPED_IN = ("<string>", "<stdin", "<ipython-input", "<python-input")
 # Enough for a model below a framework, while a runaway recursion stays small.
 _MAX_FRAMES = 96
@@ -26,11 +41,34 @@ def is_watchtrain(file: str) -> bool:
 def is_own(file: str) -> bool:
     if file.startswith("<"):
         return file.startswith(_TYPED_IN)
-    if is_watchtrain(file) or any(part in file for part in _GENERATED):
+    if is_watchtrain(file) or is_compiled(file) or any(part in file for part in _CACHED):
         return False
     if any(part in file for part in _INSTALLED):
         return file.startswith(_main_package() or "\0")
     return not file.startswith((_STANDARD_LIBRARY, os.path.join(sys.prefix, "bin", "")))
+
+
+def is_compiled(file: str) -> bool:
+    """Whether a compiler such as torch.compile or torch.fx wrote it."""
+    folder, name = os.path.split(file)
+    stem = name.partition(".")[0]
+    if len(stem) == _INDUCTOR_NAME_LENGTH and stem[0] == "c" and os.path.basename(folder) == stem[1:3]:
+        return True
+    if file.startswith(("<eval_with_key>", "fx_generated_")):
+        return True
+    return any(part in file for part in _COMPILER_FOLDERS) or file.startswith(_moved_compiler_folders())
+
+
+def _moved_compiler_folders() -> tuple[str, ...]:
+    """Without any that holds the script too, as "." or a scratch disk may."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    start = script if type(script) is str else ""
+    given = filter(None, map(os.environ.get, _COMPILER_VARIABLES))
+    try:
+        folders = [os.path.join(os.path.abspath(folder), "") for folder in given]
+        return tuple(one for one in folders if not os.path.join(os.path.abspath(start), "").startswith(one))
+    except OSError:  # the working directory has been deleted
+        return ()
 
 
 def _main_package() -> str | None:

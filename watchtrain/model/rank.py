@@ -7,14 +7,14 @@ import numpy as np
 
 from watchtrain.model.history import History
 from watchtrain.model.host import Host
-from watchtrain.model.profile import Profile
+from watchtrain.model.profile import Profile, Sites
 from watchtrain.model.states import STATE_WITHOUT_ENDING
 from watchtrain.model.store import Store
 from watchtrain.model.table import Table
 from watchtrain.records import tables
 from watchtrain.records.lifecycle import AtPrompt, Ending, State, Trainer
 from watchtrain.records.observations import Hooked
-from watchtrain.records.stacks import Site, Stack, Stacks
+from watchtrain.records.stacks import Stack, Stacks
 
 COMPUTE_PARTS = ("forward", "backward", "optimizer")
 # A judgement: a stack younger than this is shown as the present one, without its age.
@@ -41,7 +41,7 @@ class Heartbeat(NamedTuple):
 
 
 class Rank(Store):
-    def __init__(self, number: int, host: Host, sites: list[Site], keep: int | None) -> None:
+    def __init__(self, number: int, host: Host, sites: Sites, keep: int | None) -> None:
         super().__init__(keep)
         self.number = number
         self.host = host

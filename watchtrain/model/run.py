@@ -6,6 +6,7 @@ import numpy as np
 
 from watchtrain.model.history import Curve, History
 from watchtrain.model.host import Host
+from watchtrain.model.profile import Sites
 from watchtrain.model.progress import inferred_total
 from watchtrain.model.rank import Rank
 from watchtrain.model.states import combined_state
@@ -15,7 +16,7 @@ from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Dropped, Ending, Muted, Notice, Opening, Plan, State, Trainer
 from watchtrain.records.registry import Record, is_fact
 from watchtrain.records.rows import Rows
-from watchtrain.records.stacks import Site, SiteNumber, Stacks
+from watchtrain.records.stacks import SiteNumber, Stacks
 from watchtrain.records.wire import Presence
 
 # Judgements that bound memory. The collector that follows a whole cluster keeps fewer rows of each rank
@@ -43,8 +44,7 @@ class Run:
         self.attempt = 0
         self._keep = keep
         self._streams: dict[str, _Stream] = {}
-        self._sites: list[Site] = []
-        self._site_numbers: dict[Site, int] = {}
+        self._sites = Sites()
 
     @property
     def hosts(self) -> list[Host]:
@@ -191,10 +191,7 @@ class Run:
         elif isinstance(item, Stacks):
             host.stacks[item.reason] = item
         elif isinstance(item, SiteNumber):
-            if item.site not in self._site_numbers:
-                self._site_numbers[item.site] = len(self._sites)
-                self._sites.append(item.site)
-            stream.sites[item.subject] = self._site_numbers[item.site]
+            stream.sites[item.subject] = self._sites.number(item.site)
         elif is_fact(item):
             number = getattr(item, "rank", None)
             rank = None if number is None else self._rank(number, host)

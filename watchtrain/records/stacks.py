@@ -83,6 +83,31 @@ class Stacks(NamedTuple):
 TorchPart = Literal["", "module", "backward", "optimizer", "parallel", "collective"]
 
 
+# The names of calls that stand for everything below them. An import's goes on with the module's.
+IMPORT = "import"
+COMPILING = "compiling"
+COMPILED = "compiled graph"
+# The methods through which samples and batches are asked for.
+LOADING_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__")
+
+
+class Call(NamedTuple):
+    """A library's function on the way down from a line."""
+
+    name: str  # such as `Conv2d.forward` or `torch.save`
+    library: str  # its top-level package
+
+    @property
+    def is_one_off(self) -> bool:
+        """It is work that whichever call comes first has to do."""
+        return self.name.partition(" ")[0] in (IMPORT, COMPILING)
+
+
+LOADER_CALL = Call("DataLoader.__next__", "torch")
+# Stands for the lines beyond the most that a run can tell apart.
+OTHER_LINES = Frame("<other lines>", 0, "", False)
+
+
 class Site(NamedTuple):
     """What the sampler counts time against."""
 
@@ -92,6 +117,14 @@ class Site(NamedTuple):
     fetching: bool  # the trainer was waiting for a batch
     worker: bool
     inside: TorchPart = ""
+    # Outermost first: below the user's line, or from the top of a stack that holds none of theirs.
+    path: tuple[Call, ...] = ()
+    transform: str = ""  # the class that was at work on a sample or a batch, such as `GaussianBlur`
+
+    @property
+    def line(self) -> "Site":
+        """The same without the detail below the call."""
+        return self._replace(path=(), transform="") if self.path or self.transform else self
 
 
 @fact(113)

@@ -87,5 +87,6 @@ def report_json(run: Run, found: list[FindingGroup]) -> dict[str, Any]:
             for worker in (False, True)
             for line in hot_lines(lead, worker=worker)[: time_split.MAX_HOT_LINES]
         ],
+        "profile": time_split.profile_json(lead),
         "metrics": {name: json_number(float(run.curve(name).values[-1])) for name in run.metrics},
     }

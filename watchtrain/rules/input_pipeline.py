@@ -9,7 +9,8 @@ import numpy as np
 
 from watchtrain.common import formatting
 from watchtrain.model import timing
-from watchtrain.model.hot_lines import HotLine, hot_lines
+from watchtrain.model.hot_lines import hot_lines
+from watchtrain.model.loading import LoadingStage, loading_stages
 from watchtrain.model.rank import Rank
 from watchtrain.model.table import Table
 from watchtrain.records import tables
@@ -18,6 +19,7 @@ from watchtrain.records.hardware import CudaDevice
 from watchtrain.records.lifecycle import Threads, WorkersUseGpu
 from watchtrain.records.observations import Loader
 from watchtrain.records.rows import Floats
+from watchtrain.records.stacks import Frame
 from watchtrain.rules.pauses import MIN_EPOCH_BATCHES
 from watchtrain.rules.rule import Context, Rule
 from watchtrain.rules.stats import used_cores
@@ -37,6 +39,9 @@ _MIN_WAIT_SECONDS = 0.001
 _BUSY_SHARE = 0.6
 
 # These only word the cause and the advice.
+# The evidence lists so many stages of loading, each with at least this share of it.
+_MAX_STAGES = 4
+_MIN_STAGE_SHARE = 0.05
 # Loading waits for storage if its processes are blocked on it for this share of a core, or read this much.
 _MIN_STORAGE_CORES = 0.2
 _MIN_READ_BYTES_PER_SECOND = 1e6
@@ -73,16 +78,21 @@ def check_input_bound(context: Context) -> Iterator[Finding]:
         return
     rank = worst.rank
     loader = _training_loader(rank)
-    line = _slow_line(rank, worst.since)
+    stages = loading_stages(rank, worst.since)
     cause = _bottleneck(worst, loader)
     whose = "of the GPU's time" if worst.on_gpu else "of the time"
     message = f"{formatting.percent(worst.share)} {whose} goes to waiting for batches"
-    if line:
-        message += f", most of it in {line.label}" if line.call else f", most of it at {line.label}"
+    if stages:
+        message += f", {formatting.percent(stages[0].share)} of it {_stage_words(stages[0])}"
     evidence = [
         f"A step takes {formatting.duration(worst.step_seconds)}, "
         f"and waits {formatting.duration(worst.wait_seconds)}."
     ]
+    if others := [stage for stage in stages[1:_MAX_STAGES] if stage.share >= _MIN_STAGE_SHARE]:
+        shares = (
+            f"{formatting.percent(stage.share)} {_stage_words(stage, stages[0].line)}" for stage in others
+        )
+        evidence.append(f"Loading also spends {', '.join(shares)}.")
     if cause:
         evidence.append(_BOTTLENECKS[cause])
     yield Finding(
@@ -90,7 +100,7 @@ def check_input_bound(context: Context) -> Iterator[Finding]:
         "warning" if worst.wait_seconds >= _MIN_WAIT_SECONDS else "info",
         message,
         " ".join(_advice(context, worst, loader, cause)),
-        line.frame if line and line.frame.own else loader and loader.where,
+        _where(worst, stages, loader),
         tuple(evidence),
         rank=rank.number if len(context.run.ranks) > 1 else None,
         step=None if context.is_firing("input-bound") else worst.step,
@@ -165,12 +175,23 @@ def _training_loader(rank: Rank) -> Loader | None:
     )
 
 
-def _slow_line(rank: Rank, since: float) -> HotLine | None:
-    """In the workers if the trainer only waits for them."""
-    here = hot_lines(rank, since, only=lambda site: site.fetching and site.phase == tables.TRAINING)
-    there = hot_lines(rank, since, worker=True)
-    waits_for_workers = sum(line.seconds for line in there) > sum(line.seconds for line in here) / 2
-    return next(iter(there if waits_for_workers else here), None)
+def _stage_words(stage: LoadingStage, named_line: Frame | None = None) -> str:
+    repeats_line = stage.name and stage.line == named_line
+    place = f"at {stage.line.short_place}" if stage.line and not repeats_line else ""
+    if not stage.name:
+        return place or "in a library"
+    doing = "decoding images in" if stage.is_decoding else "in"
+    return f"{doing} {stage.name} {place}".rstrip()
+
+
+def _where(starved: _Starvation, stages: list[LoadingStage], loader: Loader | None) -> Frame | None:
+    """A library's dataset in a worker has no line of the user's, so the loop over it stands in."""
+    if stages and stages[0].line:
+        return stages[0].line
+    if loader and loader.where:
+        return loader.where
+    waiting = hot_lines(starved.rank, starved.since, only=lambda site: site.fetching and site.frame.own)
+    return waiting[0].frame if waiting else None
 
 
 def _bottleneck(starved: _Starvation, loader: Loader | None) -> str | None:
@@ -239,7 +260,7 @@ def _worker_advice(context: Context, starved: _Starvation, loader: Loader, cause
         more = f"widen the CPU affinity, now {allowed} of {present} cores (--cpus-per-task, taskset)"
     return (
         f"{has} on {formatting.counted(own_cores, 'core')}, so more workers cannot help: "
-        f"make that line cheaper, do it once and cache it, or {more}."
+        f"make that work cheaper, do it once and cache it, or {more}."
     )
 
 

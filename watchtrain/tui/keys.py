@@ -55,6 +55,10 @@ CHART_KEYS = [
     key("x", "axis", "x", "time/steps", "Steps, the script's own steps or time on the x axis"),
 ]
 
+TREE_KEYS = [
+    key("enter", "toggle_calls", "Enter", "calls", "Time: show or hide the calls below a row"),
+    key("m", "open", "m", "maximise", "Time: maximise the chart"),
+]
 NEXT_HOST = key("h", "next_host", "h", "next host", "System: the next host")
 ERRORS = key("e", "errors", "e", "output/errors", "Log: standard output or standard error")
 OVERLAY = key("a", "overlay", "a", "overlay", "Runs: add to the charts, or take away")
@@ -62,5 +66,5 @@ OVERLAY = key("a", "overlay", "a", "overlay", "Runs: add to the charts, or take 
 HELP_GROUPS = {
     "Everywhere": [*PAGE_KEYS, *APP_KEYS],
     "Charts": CHART_KEYS,
-    "Other pages": [NEXT_HOST, ERRORS, OVERLAY],
+    "Other pages": [*TREE_KEYS, NEXT_HOST, ERRORS, OVERLAY],
 }

@@ -1,19 +1,22 @@
-"""Where the wall time went, and the hottest lines, over the range that the charts show."""
+"""Where the wall time went, and the hottest lines with their calls, over the range that the charts show."""
 
 from functools import partial
+from typing import ClassVar
 
 from textual.app import ComposeResult
+from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
 from watchtrain.charts.scales import clock
 from watchtrain.common import formatting
 from watchtrain.model import timing
-from watchtrain.model.hot_lines import HotLine, hot_lines
+from watchtrain.model.call_tree import Node, call_trees
 from watchtrain.records import tables
 from watchtrain.records.stacks import Site
 from watchtrain.report.time_split import LABELS, STEP_PARTS
+from watchtrain.tui.call_rows import CallRow, CallRows
 from watchtrain.tui.canvas import Rect
-from watchtrain.tui.keys import Hint
+from watchtrain.tui.keys import TREE_KEYS, Hint
 from watchtrain.tui.pages.base import notice_lines
 from watchtrain.tui.pages.charts import ChartLayout, ChartPage, ChartRow
 from watchtrain.tui.panels import step_time_panel
@@ -27,23 +30,27 @@ from watchtrain.tui.widgets import TextView, set_title
 _COLUMNS = (
     TableColumn("time", right=True),
     TableColumn("", drop_order=3),
-    TableColumn("share", right=True, drop_order=2),
-    TableColumn("line"),
+    TableColumn("share", right=True, drop_order=1),
+    TableColumn("line", max_width=48),
     TableColumn("in"),
-    TableColumn("calls", drop_order=1, max_width=22),
+    TableColumn("calls", drop_order=2, max_width=28),
     TableColumn("code", max_width=12),
 )
+_MARKS = {None: "  ", False: "▸ ", True: "▾ "}
 _SPLIT_TEXT_COLUMNS = 32  # of a line of the split, all but its bar, with the box
 _MIN_SPLIT_ROWS = 7  # within the box, by the stylesheet
 
 
 class TimePage(ChartPage):
     TITLE = "Time"
+    BINDINGS: ClassVar[list[BindingType]] = [*TREE_KEYS]
 
     def __init__(self, state: DashboardState) -> None:
         super().__init__(state)
         self._split = TextView(state, id="wall-time", classes="box")
         self._table = RowTable(state, _COLUMNS)
+        self._tree = CallRows()
+        self._rows: list[CallRow] = []
         self._no_lines = TextView(state, classes="notice")
         self._lines_box = Vertical(self._table, self._no_lines, classes="box")
 
@@ -52,7 +59,10 @@ class TimePage(ChartPage):
         yield self._lines_box
 
     def hints(self) -> list[Hint]:
-        return [("move(1)", "lines"), *(hint for hint in super().hints() if hint[0] != "next_chart(1)")]
+        hints = [("move(1)", "lines")]
+        if (row := self._selected) and row.is_open is not None and not self.grid.maximised:
+            hints.append(("toggle_calls", "hide calls" if row.is_open else "show calls"))
+        return [*hints, *(hint for hint in super().hints() if hint[0] != "next_chart(1)")]
 
     def arrange_charts(self, area: Rect) -> ChartLayout:
         return ChartLayout([ChartRow([partial(step_time_panel, self.state.runs[:1])])])
@@ -71,6 +81,21 @@ class TimePage(ChartPage):
 
     def action_move(self, rows: int) -> None:
         self._table.move_cursor(row=max(self._table.cursor_row + rows, 0))
+
+    def on_row_table_opened(self) -> None:
+        self.action_toggle_calls()
+        self.state.on_change()
+
+    def action_toggle_calls(self) -> None:
+        if self.grid.maximised:
+            self.action_open()
+        elif row := self._selected:
+            self._tree.toggle(row)
+
+    @property
+    def _selected(self) -> CallRow | None:
+        cursor = self._table.cursor_row
+        return self._rows[cursor] if 0 <= cursor < len(self._rows) else None
 
     def _scope(self) -> str:
         viewport = self.state.viewport
@@ -109,46 +134,66 @@ class TimePage(ChartPage):
 
     def _draw_hot_lines(self, period: tuple[float, float]) -> None:
         view = self.state.first
-        # A line that runs in several phases goes by the one in which it took longest.
-        sites = {(site.frame, site.worker): site for site in reversed(view.lead.profile.seconds(*period))}
-        ranked = [
-            (line, sites[line.frame, worker])
-            for worker in (False, True)
-            for line in hot_lines(view.lead, *period, worker=worker)
-        ]
+        roots = [root for worker in (False, True) for root in call_trees(view.lead, *period, worker=worker)]
         # By seconds, since the trainer's shares and the workers' are shares of different wholes.
-        ranked.sort(key=lambda pair: -pair[0].seconds)
+        roots.sort(key=lambda root: -root.seconds)
+        rows = self._tree.of(roots)
+        cursor = self._cursor_in(rows)
+        self._rows = rows
         title: Line = [("hottest lines", Color.STRONG)]
-        if any(site.worker for _, site in ranked):
+        if any(root.site.worker for root in roots):
             title.append(("  a worker's line counts the time of all workers", Color.MUTED))
         set_title(self._lines_box, title, self.state)
-        self._table.display = bool(ranked)
-        self._no_lines.display = not ranked
-        if not ranked:
+        self._table.display = bool(rows)
+        self._no_lines.display = not rows
+        if not rows:
             reason = "Another tool's log does not say where the time went." if view.is_log else ""
             self._no_lines.show(notice_lines(("No samples in this range", reason), self.width))
-        self._table.show(
-            len(ranked),
-            lambda row: _cells(*ranked[row], ranked[0][0].seconds),
-            self.width - 2,
-            self._table.cursor_row,
-        )
+        self._table.show(len(rows), lambda row: _cells(rows[row], roots[0].seconds), self.width - 2, cursor)
+
+    def _cursor_in(self, rows: list[CallRow]) -> int:
+        """It stays with its row when the order changes, unless it is at the top."""
+        selected = self._selected
+        if selected is None or self._table.cursor_row == 0:
+            return 0
+        nearest = max(min(self._table.cursor_row, len(rows) - 1), 0)
+        return next((number for number, row in enumerate(rows) if row.key == selected.key), nearest)
 
 
-def _cells(line: HotLine, site: Site, max_seconds: float) -> list[Line]:
+def _cells(row: CallRow, max_seconds: float) -> list[Line]:
+    node = row.nodes[0]
+    seconds = sum(one.seconds for one in row.nodes)
+    part, color = _part(node.main_site)
+    if len(row.nodes) > 1:
+        name, note, detail = (f"{len(row.nodes)} more", Color.MUTED), "", ""
+    elif node.line:
+        frame = node.line.frame
+        name = (node.name, Color.ACCENT if frame.own else Color.MUTED)
+        note, detail = node.line.note, frame.text.strip() or frame.function
+    else:
+        name, note, detail = (node.name, Color.TEXT), "", _origin(node)
+    return [
+        [(formatting.duration(seconds), Color.TEXT if row.depth else Color.STRONG)],
+        bar(seconds / max_seconds, 14, pale(color) if row.depth else color),
+        [(formatting.percent(sum(one.share for one in row.nodes)), Color.MUTED)],
+        [(" " * row.depth + _MARKS[row.is_open], Color.MUTED), name],
+        [(part, Color.MUTED)],
+        [(note, Color.TEXT)] if note else [],
+        [(detail, Color.MUTED)] if detail else [],
+    ]
+
+
+def _origin(node: Node) -> str:
+    library = node.call.library if node.call else ""
+    return f"{library}, via {' → '.join(node.via)}" if node.via else library
+
+
+def _part(site: Site) -> tuple[str, int]:
+    """A row that runs in several phases goes by the one in which it took longest."""
     if site.worker:
         part = "worker"
     elif site.phase != tables.TRAINING:
         part = site.phase
     else:
         part = "wait" if site.fetching else "step"
-    color = series_color({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
-    return [
-        [(formatting.duration(line.seconds), Color.STRONG)],
-        bar(line.seconds / max_seconds, 14, color),
-        [(formatting.percent(line.share), Color.MUTED)],
-        [(site.frame.short_place, Color.ACCENT if site.frame.own else Color.MUTED)],
-        [(part, Color.MUTED)],
-        [(line.note, Color.TEXT)] if line.note else [],
-        [(site.frame.text.strip() or site.frame.function, Color.MUTED)],
-    ]
+    return part, series_color({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
