@@ -50,8 +50,9 @@ class OverviewPage(ChartPage):
         runs = self.state.runs
         ours = not all(view.is_log for view in runs)
         validated = any(view.metrics.validation_loss for view in runs)
+        rewarded = any(view.metrics.reward for view in runs)
         wanted = (
-            (panels.reward_panel, any(view.metrics.reward for view in runs)),
+            (panels.reward_panel, rewarded),
             (panels.loss_panel, ours or validated or any(view.metrics.training_loss for view in runs)),
             (panels.validation_loss_panel, validated and len(runs) > 1),
             (panels.step_time_panel, ours or any(len(view.lead.history.pace) for view in runs)),
@@ -59,11 +60,14 @@ class OverviewPage(ChartPage):
         main: list[Callable[[], Panel]] = [partial(make, runs) for make, known in wanted if known]
         if area.width < _COLUMNS_FOR_TWO and main:
             return [ChartRow([make]) for make in main]
-        rows = [ChartRow(main, weight=1.25)] if main else []
         count = sum(1 for height in _HEIGHTS_FOR_ROWS if area.height >= height)
-        if ours and count > 1:
-            rows.append(ChartRow([partial(self._hardware, use=False), partial(self._hardware, use=True)]))
         across = max(area.width // _METRIC_COLUMNS, 1)
+        second: list[Callable[[], Panel]] = []
+        if ours and count > 1:
+            second = [partial(self._hardware, use=False), partial(self._hardware, use=True)]
+            if rewarded and len(main) > across:
+                second.insert(0, main.pop())  # the step time makes room for the reward
+        rows = [ChartRow(row, weight=weight) for row, weight in ((main, 1.25), (second, 1.0)) if row]
         others = self._other_metrics() if len(rows) < count else []
         rows += [
             ChartRow(others[start : start + across], weight=0.8) for start in range(0, len(others), across)
