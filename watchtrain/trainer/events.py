@@ -62,6 +62,9 @@ class Listener:
     def on_tick(self, now: float) -> None:
         """At a step, a log or a fetch, up to ten times a second."""
 
+    def on_requested_step(self) -> None:
+        """The training step that `Recorder.request_next_step` asked for is about to be recorded."""
+
     def on_validation_value(self, value: Any) -> None:
         """The script has handed over a validation metric that is no float."""
 

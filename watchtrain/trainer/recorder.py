@@ -68,6 +68,7 @@ class Recorder:
         self._average: Average | None = None
         self._slow_path_due = 0.0
         self._tick_due = 0.0
+        self._is_step_requested = False
         self._losses = outbox.row_format(tables.STEPS, "", (*tables.STEP_COLUMNS, "loss"))
         events.subscribe(self.devices)
         self.enter(Phase(tables.STARTUP))
@@ -117,6 +118,11 @@ class Recorder:
             self._began += seconds
             self.number += 1
             self.metrics.add_step(self._began, self.number, seconds, self._wait, {"loss": loss})
+
+    def request_next_step(self) -> None:
+        """Emit `on_requested_step` once. An event at every step would cost more than the step itself."""
+        self._is_step_requested = True
+        self._slow_path_due = 0.0
 
     def resume_after(self, steps: int) -> None:
         self.number = max(self.number, steps)
@@ -315,6 +321,9 @@ class Recorder:
         self._skip_pause(now)
         self._stepping_thread = self.thread
         self._slow_path_due = 0.0 if self._phases or self._background else self._tick_due
+        if self._is_step_requested:
+            self._is_step_requested = False
+            self._events.on_requested_step()
         return True
 
     def _move_other_threads_phases_aside(self) -> None:
