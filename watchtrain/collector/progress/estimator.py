@@ -12,6 +12,8 @@ from watchtrain.records.progress import InferredLength, LoopSnapshot
 _KEPT_FIRST = 24
 _KEPT_LATEST = 24
 _MAX_PLACES = 16
+# The second look comes at the same optimizer's next update. Others may have made a few steps in between.
+_MAX_SECOND_STEP = 16
 # `for step in range(10**9)` is a way to write a loop that the user will stop by hand.
 _ENDLESS_STEPS = 10**9
 
@@ -25,7 +27,11 @@ class Estimator:
         self._latest: LoopSnapshot | None = None
 
     def add(self, snapshot: LoopSnapshot) -> None:
-        if self._latest and (snapshot.is_first or snapshot.step < self._latest.step):
+        latest = self._latest
+        if latest and latest.is_first and not 0 < snapshot.step - latest.step <= _MAX_SECOND_STEP:
+            # The first step's number was not yet known, as where the script passes its own.
+            self._by_place = {_place_of(latest): [latest._replace(step=snapshot.step - 1)]}
+        elif latest and (snapshot.is_first or snapshot.step < latest.step):
             self._by_place.clear()
         self._latest = snapshot
         kept = self._by_place.setdefault(_place_of(snapshot), [])

@@ -41,9 +41,17 @@ class LoopTotal:
         rate = self.outer_rate
         if self.outer_length is not None and rate and self.start is not None:
             ends.append(self._end_of_outer_loop(self.outer_length, rate, self.start))
-        elif self.outer_length is not None and not self._courses[0].caps:
-            return None  # the loop may run out long before an inner one's limit is reached
+        elif self.outer_length is not None and ends and min(ends) > self._least_total(self.outer_length):
+            return None  # the loop may run out long before the limit is reached
         return min(ends, default=None)
+
+    def _least_total(self, length: int) -> int:
+        """While the steps of an iteration are not known, there are at least as many as it has had so far."""
+        first = self._snapshots[0].step
+        places = self._courses[0].places
+        begun = (places[-1].iteration or 0) - (places[0].iteration or 0) + 1
+        left = length - (places[0].iteration or 0)
+        return first - 1 + (self._snapshots[-1].step - first + 1) * left // max(begun, 1)
 
     def _end_of_outer_loop(self, length: int, rate: Fraction, start: Fraction) -> int:
         index = self._courses[0].places[-1].iteration
@@ -55,9 +63,9 @@ class LoopTotal:
         ends = []
         rate = self.outer_rate
         for cap in self._courses[level].caps:
-            if level == len(self._courses) - 1:
+            if level or all(course.length == 1 for course in self._courses[1:]):
                 ends.append(cap.step + (self._steps_after(cap.step) if cap.is_tested_after_step else 0))
-            elif not level and rate and self.start is not None:  # the epoch under way is finished first
+            elif rate and self.start is not None:  # the epoch under way is finished first
                 ends.append(round(self.start + math.ceil((cap.step - self.start) / rate) * rate))
         return ends
 

@@ -66,7 +66,8 @@ def bracketed_rate(points: Iterable[tuple[int, int]], likely: Fraction | None) -
 
 
 def agree(first: Fraction | int, second: Fraction | int) -> bool:
-    return abs(first - second) <= TOLERANCE * max(first, second)
+    lower, higher = sorted((Fraction(first), Fraction(second)))
+    return lower >= (1 - TOLERANCE) * higher
 
 
 def _mean(intervals: Sequence[Interval]) -> Fraction:

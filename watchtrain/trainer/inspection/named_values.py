@@ -20,6 +20,7 @@ _MAX_VALUES = 1000
 _MAX_ENTRIES = 400  # of one dict or object; timm's arguments are 180
 _MAX_NAMES = 2000
 _MAX_GROUPED = 8
+_MAX_CLASSES = 4096
 _MAX_DEPTH = 3  # as in `self.config.training.epochs`
 _MAX_WRAPPERS = 3  # around a loader, such as a progress bar around a prefetcher
 _MAX_WRAPPER_FIELDS = 16
@@ -27,6 +28,9 @@ _FUNCTION_FLAG = 1  # `inspect.CO_OPTIMIZED`: the variables are in the frame, no
 _LIMIT = 2**53
 _CONTAINERS: tuple[Any, ...] = (list, tuple, dict, deque)
 _IGNORED = frozenset((str, bytes, types.FunctionType, types.MethodType, types.BuiltinFunctionType))
+
+# By the class's id, with its name in case the id is used again. Keeping the class would keep it alive.
+_kinds: dict[tuple[int, str], str] = {}
 
 
 class ValueReader:
@@ -40,7 +44,6 @@ class ValueReader:
         self._model = model
         self._updates = updates
         self._values_left = _MAX_VALUES
-        self._kinds: dict[int, str] = {}
 
     def read(self, frame: types.FrameType, scope: Scope) -> None:
         """Fills in the scope. The frame must be one of the calling thread's own."""
@@ -72,11 +75,8 @@ class ValueReader:
         if cls is bool or value is None:
             scope.values[path] = value
             return ()
-        kind = self._kinds.get(id(cls))
-        if kind is None:
-            kind = self._kinds.setdefault(id(cls), _classify(cls))
         try:
-            return self._note_object(scope, path, value, kind)
+            return self._note_object(scope, path, value, _kind_of(cls))
         except (RuntimeError, ValueError, OverflowError, TypeError):
             return ()  # a nested tensor has no shape, and another thread may change a dict
 
@@ -134,7 +134,7 @@ class ValueReader:
             if length:
                 scope.shapes[path] = (length,)
             return True
-        if not depth or _classify(type(value)) != "sized":
+        if not depth or _kind_of(type(value)) != "sized":
             return False
         parts = itertools.islice(objects.instance_dict(value).values(), _MAX_WRAPPER_FIELDS)
         plain = (part for part in parts if objects.module_name(type(part)) != "builtins")
@@ -145,6 +145,15 @@ def _strings_in(constants: tuple[Any, ...]) -> list[str]:
     """Those in tuples too, as `for phase in ("train", "val")` has them."""
     grouped = [part for group in constants if type(group) is tuple for part in group[:_MAX_GROUPED]]
     return [text for text in (*constants, *grouped) if type(text) is str]
+
+
+def _kind_of(cls: type) -> str:
+    key = id(cls), objects.class_name(cls)
+    if key not in _kinds:
+        if len(_kinds) >= _MAX_CLASSES:
+            _kinds.clear()
+        _kinds[key] = _classify(cls)
+    return _kinds[key]
 
 
 def _classify(cls: type) -> str:

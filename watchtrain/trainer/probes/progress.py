@@ -15,10 +15,12 @@ from watchtrain.trainer.inspection.named_values import ValueReader
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.recorder import Recorder
 
-# The first few steps are looked at, and after them each look waits for half as many steps again.
-_EARLY_STEPS = 5
-# So a change of plan is noticed within this time, for a few millionths of it.
-_MAX_SECONDS_BETWEEN_LOOKS = 60.0
+# Each of the first few steps is looked at. The looks then thin out, slowly while patterns are still
+# being learnt and quickly after that.
+_EARLY_STEPS = 4
+_LEARNING_STEPS = 100
+# A look takes under a millisecond, so this costs less than 0.01%.
+_MAX_SECONDS_BETWEEN_LOOKS = 10.0
 # The first step of so many passes is looked at, which gives an epoch's exact length.
 _EARLY_PASSES = 4
 # An optimizer that has made no update for this many steps has been replaced.
@@ -52,7 +54,8 @@ class _Looks(Listener):
         if self._first_step is None or step < self._first_step:
             self._first_step = step
         made = step - self._first_step + 1
-        self._due_step = recorder.number + (1 if made < _EARLY_STEPS else made // 2)
+        wait = 1 if made < _EARLY_STEPS else made // 2 if made < _LEARNING_STEPS else 2 * made
+        self._due_step = recorder.number + wait
         self._due_time = recorder.step_time + _MAX_SECONDS_BETWEEN_LOOKS
         reader = ValueReader(self._progress_of, self._models.latest(), recorder.number)
         scopes = []
@@ -71,18 +74,23 @@ class _Looks(Listener):
 
 
 class ScriptProgressProbe(_Looks):
-    """For a script that calls `step` itself, with no hooks. Only a step that brings a tick can be seen."""
+    """For a script that calls `step` itself, with no hooks. It asks to hear only the steps that are due."""
 
     def __init__(self, recorder: Recorder, models: Models) -> None:
         super().__init__(recorder, models)
         self._origin = _stack_lines()
-        self._began = recorder.step_time
+        self._looks = 0
+        recorder.request_next_step()
 
     def on_tick(self, now: float) -> None:
-        recorder = self._recorder
-        is_due = recorder.number >= self._due_step or now > self._due_time
-        if is_due and not recorder.evaluating and _is_in_step():
-            self._look(self._origin, is_first=recorder.step_time == self._began)
+        if self._recorder.number >= self._due_step or now > self._due_time:
+            self._recorder.request_next_step()
+
+    def on_requested_step(self) -> None:
+        self._look(self._origin, is_first=not self._looks)
+        self._looks += 1
+        if self._looks < _EARLY_STEPS:
+            self._recorder.request_next_step()
 
 
 class ProgressProbe(_Looks):
@@ -205,13 +213,3 @@ def _stack_lines() -> list[tuple[str, int]]:
 def _has_loop(code: CodeType) -> bool:
     opcodes = code.co_code[::2]
     return not _BACKWARD_JUMPS or any(jump in opcodes for jump in _BACKWARD_JUMPS)
-
-
-def _is_in_step() -> bool:
-    """Fetches and logged values bring ticks too."""
-    for frame in user_code.outward(sys._getframe(1)):
-        if frame.f_code is Recorder.step.__code__:
-            return True
-        if not user_code.is_watchtrain(frame.f_code.co_filename):
-            break
-    return False
