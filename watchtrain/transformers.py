@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from transformers import Trainer, TrainerCallback
+from transformers import TrainerCallback
 
 from watchtrain.records import tables
 from watchtrain.trainer import frameworks
-from watchtrain.trainer.frameworks import FrameworkRun, guarded
-from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.frameworks import Follower, FrameworkRun, guarded, own_copy
 
+_TRAINER = "transformers.trainer:Trainer"
 # Callbacks hear only of the ends of these, and of no step's own loss.
 _PHASE_METHODS = {
     "evaluate": tables.VALIDATION,
@@ -24,51 +24,39 @@ class WatchtrainCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     """Starts a run, or joins the one that is under way."""
 
     def __init__(self, name: str | None = None) -> None:
-        self.name = name
+        self.run_name = name
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if run := frameworks.run_for_fit(self.name, state.global_step):
-            run.begin_fit(self.name, state.global_step, state.max_steps, ends_steps=True)
-            run.patch_once(_patch_trainer)
-
-    @guarded
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if run := frameworks.current():
-            run.end_step(average=False)  # each loss is its batch's share already
-
-    @guarded
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if logs and (run := frameworks.current()):
-            run.log(
-                {name: logs[name] for name in logs if name not in _LEFT_OUT and not name.endswith(_SPEEDS)}
-            )
-
-    @guarded
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if run := frameworks.current():
-            run.end_fit()
+        if not _Transformers.has_begun_fit():
+            _Transformers.begin_fit(self.run_name, state.global_step, state.max_steps)
 
 
-def dispatch(handler: Any, event: str, *args: Any, **kwargs: Any) -> None:
-    """Under the hooks, the Trainer's calls of its callbacks come here first."""
-    if event in vars(WatchtrainCallback) and not any(
-        isinstance(one, WatchtrainCallback) for one in handler.callbacks
-    ):
-        getattr(WatchtrainCallback(), event)(*args, **kwargs)
-
-
-def _patch_trainer(run: FrameworkRun, patches: Patches) -> None:
-    def patch(_: object) -> None:
-        patches.around(
-            Trainer, "training_step", lambda *_, **__: True, lambda _, loss, __: run.add_loss(loss)
-        )
+class _Transformers(Follower):
+    def __init__(self, run: FrameworkRun) -> None:
+        super().__init__(run)
+        run.patch(f"{_TRAINER}.training_step", lambda *_, **__: True, self._after_batch)
         for method, phase in _PHASE_METHODS.items():
-            patches.around(
-                Trainer,
-                method,
-                lambda *_, phase=phase, **__: run.enter(phase),
-                lambda entered, *_: run.leave(entered),
-            )
+            run.time_as(phase, f"{_TRAINER}.{method}")
 
-    patches.on_import("transformers.trainer", "the Trainer's losses and phases", patch)
+    def on_step_end(self, **_: Any) -> None:
+        self.run.end_step(average=False)  # each loss is its batch's share already
+
+    def on_log(self, logs: Any = None, **_: Any) -> None:
+        names = [name for name in logs or () if name not in _LEFT_OUT and not name.endswith(_SPEEDS)]
+        self.run.log({name: logs[name] for name in names})
+
+    def on_train_end(self, **_: Any) -> None:
+        self.run.end_fit()
+
+    def _after_batch(self, _: bool, loss: Any, __: type | None) -> None:
+        self.run.add_loss(own_copy(loss))
+
+
+def dispatch(_: str, handler: Any, event: str, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    """The Trainer's calls of its callbacks come here first."""
+    if event == "on_train_begin":
+        name = frameworks.name_among(handler.callbacks, WatchtrainCallback)
+        _Transformers.begin_fit(name, state.global_step, state.max_steps)
+    else:
+        _Transformers.hear(event, **kwargs)

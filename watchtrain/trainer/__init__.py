@@ -7,7 +7,7 @@ A map, in the order of reading:
     recorder                   the account of steps, waits and phases; with metrics, phases, passes, wrapping
     observers, events          who listens to what; with models, which knows what is trained
     hooks/                     follow a loop that does not call the API
-    frameworks                 what the callbacks for Lightning and Hugging Face share
+    frameworks                 what following Lightning, Keras and the like takes; `deepspeed` uses it
     probes/                    measure, by means of inspection/
     devices/                   read GPUs without a sync
     sender                     the one background thread; with sampling/ and transport/

@@ -28,7 +28,8 @@ from watchtrain.trainer.threads import is_our_thread, start_thread
 # A script that has shown no sign of training for this long may be stuck, and gets a run that says where.
 PATIENCE_SECONDS = 10.0
 _LAUNCHER_MODULES = ("torch.distributed.run", "accelerate.commands.launch", "deepspeed.launcher.runner")
-_HOOKED_LIBRARIES = ("torch", "safetensors", "tensorboardX", "wandb")
+_FRAMEWORKS = ("keras", "ultralytics", "fastai", "deepspeed", "mlflow", "stable_baselines3")
+_HOOKED_LIBRARIES = ("torch", "safetensors", "tensorboardX", "wandb", *_FRAMEWORKS)
 _CHILD_FAILURES = ("CalledProcessError", "ProcessRaisedException", "ProcessExitedException")
 
 _has_stood_by = False

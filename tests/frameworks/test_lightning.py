@@ -90,3 +90,64 @@ def test_steps_validation_and_resumes(lab, package, callback):
     assert automatic.lead.table(tables.PHASES, tables.VALIDATION)["step"].tolist()[-2:] == [6, 9]
     assert (manual.step, manual.total_steps, len(manual.curve("loss_2").steps)) == (15, 15, 15)
     assert not automatic.onsets and not manual.onsets
+
+
+LOGGING = """
+    import json, lightning, torch
+    from lightning.pytorch.tuner import Tuner
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 1)
+            self.lr = 0.01
+
+        def training_step(self, batch, index):
+            self.log("number", self.global_step + 1.0)
+            self.log("loss", 7.0)
+            self.log("both", float(index), on_step=True, on_epoch=True)
+            if index == 3:
+                self.log("rare", 1.0, logger=False)
+            return self.layer(batch).square().mean()
+
+        def on_train_batch_end(self, *_):
+            self.log("late", float(self.global_step))
+
+        def on_train_epoch_end(self):
+            self.log("at_end", float(self.current_epoch))
+            self.logger.log_metrics({"direct": 1.0})
+
+        def validation_step(self, batch, index):
+            self.log_dict({"loss": 2.0, "both": 3.0})
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), self.lr)
+
+    loader = torch.utils.data.DataLoader(torch.randn(24, 4), 4)
+    logger = lightning.pytorch.loggers.TensorBoardLogger("logs", default_hp_metric=False)
+    trainer = lightning.Trainer(
+        max_epochs=2, accumulate_grad_batches=2, logger=logger, log_every_n_steps=2, enable_progress_bar=False
+    )
+    model = Model()
+    Tuner(trainer).lr_find(model, loader, num_training=2, update_attr=False)
+    trainer.fit(model, loader, loader)
+    print("null")
+"""
+
+
+def test_each_logged_value_arrives_once_at_its_step(follow):
+    _, run = follow(LOGGING)
+
+    def points(name):
+        curve = run.curve(name)
+        return list(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))
+
+    assert points("number") == points("late") == [(step, step) for step in range(1, 7)]
+    assert points("both_step") == list(enumerate([1, 3, 5, 1, 3, 5], 1))
+    assert points("rare") == [(2, 1), (5, 1)]
+    assert points("at_end") == [(3, 0), (6, 1)]
+    for name, value in {"both_epoch": 2.5, "val_loss": 2, "val_both": 3, "direct": 1}.items():
+        assert points(name) == [(3, value), (6, value)]
+    assert points("logged/loss") == [(step, 7) for step in range(1, 7)]
+    assert len(points("loss")) == 6 and 7 not in run.curve("loss").values
+    assert run.lead.counter_total("optimizer_seconds") > 0
