@@ -4,8 +4,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from watchtrain.model.call_tree import Node
+from watchtrain.records import tables
 
-# Judgements. A line with this share of the time starts open, down to the last call with the second share.
+# Judgements. A line with this share of the time after start-up begins open, and so do the calls along its
+# hottest path that have the second share.
 _OPEN_LINE_SHARE = 0.5
 _OPEN_CALL_SHARE = 0.1
 # Calls below this share wait behind one row, so that they do not push larger ones off the screen.
@@ -24,7 +26,13 @@ class CallRows:
         self._chosen: dict[Hashable, bool] = {}
 
     def of(self, roots: Sequence[Node]) -> list[CallRow]:
-        return [row for root in roots for row in self._rows(root, 0, root.share >= _OPEN_LINE_SHARE)]
+        working = [root for root in roots if root.main_site.phase != tables.STARTUP]
+        shares = {
+            worker: sum(root.share for root in working if root.site.worker == worker)
+            for worker in (False, True)
+        }
+        hot = [root for root in working if root.share >= _OPEN_LINE_SHARE * shares[root.site.worker]]
+        return [row for root in roots for row in self._rows(root, 0, root in hot)]
 
     def toggle(self, row: CallRow) -> None:
         if row.is_open is not None:

@@ -23,20 +23,21 @@ from watchtrain.tui.panels import step_time_panel
 from watchtrain.tui.run_view import time_parts
 from watchtrain.tui.state import DashboardState
 from watchtrain.tui.table import RowTable, TableColumn
-from watchtrain.tui.text import Line, bar
+from watchtrain.tui.text import GAP, Line, bar
 from watchtrain.tui.theme import Color, pale, series_color
 from watchtrain.tui.widgets import TextView, set_title
 
 _COLUMNS = (
     TableColumn("time", right=True),
-    TableColumn("", drop_order=3),
+    TableColumn("", drop_order=4),
     TableColumn("share", right=True, drop_order=1),
-    TableColumn("line", max_width=48),
-    TableColumn("in"),
-    TableColumn("calls", drop_order=2, max_width=28),
+    TableColumn("line", max_width=44),
+    TableColumn("in", drop_order=2),
+    TableColumn("calls", drop_order=3, max_width=28),
     TableColumn("code", max_width=12),
 )
 _MARKS = {None: "  ", False: "▸ ", True: "▾ "}
+_MIN_WIDTH_FOR_CALLS = 120  # on a narrower screen, a line's call stands before its code
 _SPLIT_TEXT_COLUMNS = 32  # of a line of the split, all but its bar, with the box
 _MIN_SPLIT_ROWS = 7  # within the box, by the stylesheet
 
@@ -149,7 +150,10 @@ class TimePage(ChartPage):
         if not rows:
             reason = "Another tool's log does not say where the time went." if view.is_log else ""
             self._no_lines.show(notice_lines(("No samples in this range", reason), self.width))
-        self._table.show(len(rows), lambda row: _cells(rows[row], roots[0].seconds), self.width - 2, cursor)
+        is_wide = self.width >= _MIN_WIDTH_FOR_CALLS
+        self._table.show(
+            len(rows), lambda row: _cells(rows[row], roots[0].seconds, is_wide), self.width - 2, cursor
+        )
 
     def _cursor_in(self, rows: list[CallRow]) -> int:
         """It stays with its row when the order changes, unless it is at the top."""
@@ -160,26 +164,33 @@ class TimePage(ChartPage):
         return next((number for number, row in enumerate(rows) if row.key == selected.key), nearest)
 
 
-def _cells(row: CallRow, max_seconds: float) -> list[Line]:
+def _cells(row: CallRow, max_seconds: float, is_wide: bool) -> list[Line]:
     node = row.nodes[0]
     seconds = sum(one.seconds for one in row.nodes)
     part, color = _part(node.main_site)
+    note = ""
+    detail = ""
     if len(row.nodes) > 1:
-        name, note, detail = (f"{len(row.nodes)} more", Color.MUTED), "", ""
+        name = (f"{len(row.nodes)} more", Color.MUTED)
     elif node.line:
         frame = node.line.frame
         name = (node.name, Color.ACCENT if frame.own else Color.MUTED)
-        note, detail = node.line.note, frame.text.strip() or frame.function
+        note = node.line.note
+        detail = frame.text.strip() or frame.function
     else:
-        name, note, detail = (node.name, Color.TEXT), "", _origin(node)
+        name = (node.name, Color.TEXT)
+        detail = _origin(node)
+    code: Line = [(detail, Color.MUTED)] if detail else []
+    if note and not is_wide and not row.is_open:
+        code = [(note, Color.TEXT), GAP, *code]
     return [
         [(formatting.duration(seconds), Color.TEXT if row.depth else Color.STRONG)],
         bar(seconds / max_seconds, 14, pale(color) if row.depth else color),
         [(formatting.percent(sum(one.share for one in row.nodes)), Color.MUTED)],
         [(" " * row.depth + _MARKS[row.is_open], Color.MUTED), name],
         [(part, Color.MUTED)],
-        [(note, Color.TEXT)] if note else [],
-        [(detail, Color.MUTED)] if detail else [],
+        [(note, Color.TEXT)] if note and is_wide else [],
+        code,
     ]
 
 
