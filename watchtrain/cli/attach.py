@@ -15,6 +15,8 @@ from watchtrain.runs.feed import NoRunYet, RunError
 _MAX_RUNS = 8
 # Textual makes thousands of objects for a frame, so Python's usual 700 would collect several times in each.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# A run that is read within this time is on the first screen. A page that says "Reading" would only delay it.
+_FIRST_READ_SECONDS = 0.4
 _LIGHT_BACKGROUNDS = ("7", "15")
 
 
@@ -69,6 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from watchtrain.tui.app import DashboardApp
 
+    readers[0].wait_for_first_read(_FIRST_READ_SECONDS)
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()

@@ -31,6 +31,7 @@ _REDRAW_SECONDS = 0.45
 _HELD_REDRAW_SECONDS = 10.0
 _REDRAW_SHARE = 0.005
 _EXTENDING_SHARE = 0.02
+_KEPT_PLOTS = 8  # so that going back to an earlier zoom, scale or size draws nothing anew
 _COLUMNS_PER_ROUTINE_MARK = 3
 _ROWS_FOR_MARKS = 10  # a chart this high has a row for its marks; in others they share the lowest
 
@@ -52,6 +53,7 @@ class Chart:
         self.window = Window("steps", 0, 1)
         self.behind = False  # the plot lacks the newest values
         self._plot: Plot | None = None
+        self._kept_plots: dict[Hashable, Plot] = {}  # of the present content, the last one shown last
         self._axis: Cells | None = None
         self._marks: list[Marks] = []
         self._asked: Hashable = None
@@ -118,12 +120,19 @@ class Chart:
         if self._plot is None or asked != self._asked or (self.behind and self._is_due(panel, viewport)):
             used = time.thread_time()
             earlier = self._plot.scale if self._plot and not viewport.zoomed and viewport.live else None
-            self._plot = plot([trace.series(axis) for trace in panel.traces], spec, earlier)
+            if self.behind:
+                self._kept_plots.clear()
+            kept = self._kept_plots.pop(asked, None)
+            self._plot = kept or plot([trace.series(axis) for trace in panel.traces], spec, earlier)
+            self._kept_plots[asked] = self._plot
+            if len(self._kept_plots) > _KEPT_PLOTS:
+                del self._kept_plots[next(iter(self._kept_plots))]
             self._asked = asked
             self._content = content
             self.behind = False
             self._drawn_at = time.monotonic()
-            self._drawing_seconds = time.thread_time() - used
+            if not kept:
+                self._drawing_seconds = time.thread_time() - used
             self._axis = None
         marks = viewport.runs[0].marks(axis)
         if (

@@ -40,6 +40,7 @@ class RunReader:
         self.loaded = False
         self.seen_running = False
         self.successor: str | None = None  # a live run's name, where the newest was asked for and has ended
+        self._first_read = threading.Event()
         self._closed = False
         self._heard = time.monotonic()
         self._list_at = self._heard
@@ -71,6 +72,9 @@ class RunReader:
         if not error and (silence := self.hung_seconds):
             return f"reading the run has had no answer for {formatting.duration(round(silence))}"
         return error
+
+    def wait_for_first_read(self, seconds: float) -> None:
+        self._first_read.wait(seconds)
 
     def send(self, request: Callable[[Feed], object]) -> None:
         """Have the feed do something between two reads. The request handles its own RunError."""
@@ -107,6 +111,7 @@ class RunReader:
                 self.error = str(error)
                 self.loaded = True
                 self.on_news()
+            self._first_read.set()
         if self._follower:
             self._follower.close()
 

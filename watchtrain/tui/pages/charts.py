@@ -53,6 +53,7 @@ class ChartGrid(CanvasView):
         self.selected_key = ""
         self.charts: dict[str, Chart] = {}  # those in view, by their panel's key
         self.pointing = False  # the mouse set the crosshair, so it goes when the mouse leaves
+        self._hidden: dict[str, Chart] = {}  # behind a maximised one, with their plots
         self._arrange_charts = arrange
         self._selected = (0, 0)  # row and column
         self._counts: list[int] = []  # of panels, by row
@@ -71,7 +72,8 @@ class ChartGrid(CanvasView):
             return
         area = canvas.area
         rows, _, max_height = self._lay_out(area)
-        earlier = self.charts
+        earlier = self._hidden | self.charts
+        self._hidden = (self._hidden or self.charts) if self.maximised else {}
         self.charts = {}
         if not rows:
             return
