@@ -207,4 +207,5 @@ def _part(site: Site) -> tuple[str, int]:
         part = site.phase
     else:
         part = "wait" if site.fetching else "step"
-    return part, series_color({"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3}.get(part, 2))
+    colors = {"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3, tables.ROLLOUT: 5}
+    return part, series_color(colors.get(part, 2))
