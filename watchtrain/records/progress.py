@@ -8,6 +8,11 @@ from typing import NamedTuple
 from watchtrain.records.registry import fact, record
 
 
+def loader_at(line: int) -> str:
+    """The path that stands for the loader which that line has opened."""
+    return f"line {line}"
+
+
 class Scope(NamedTuple):
     """One frame around the step, with the values that its code names."""
 

@@ -265,6 +265,111 @@ EXACT = {
                     learn(x)
                     bar.update()
         """),
+    "a loader that no variable holds": (1, """
+        for epoch in range(3):
+            for (x,) in tqdm(DataLoader(TensorDataset(data), 5, drop_last=True), file=io.StringIO()):
+                learn(x)
+        """),
+    "a property": (1, """
+        class Data:
+            train = property(lambda self: loader)
+        source = Data()
+        for epoch in range(3):
+            for (x,) in source.train:
+                learn(x)
+        """),
+    "a length that only the bar has asked for": (1, """
+        class Batches:
+            def __len__(self):
+                return 17
+            def __iter__(self):
+                return batches(17)
+        source = Batches()
+        for epoch in range(4):
+            for x in tqdm(source, file=io.StringIO()):
+                learn(x)
+        """),
+    "no limit on steps": (4, """
+        step, last = 0, math.inf
+        for epoch in range(3):
+            for (x,) in loader:
+                learn(x)
+                step += 1
+                if step >= last:
+                    break
+        """),
+    "an endless generator around a loader": (1, """
+        def forever():
+            while True:
+                yield from loader
+        for step, (x,) in zip(range(100), forever()):
+            learn(x)
+        """),
+    "an iterator that is opened again": (1, """
+        source = iter(loader)
+        for step in range(1, 101):
+            try:
+                (x,) = next(source)
+            except StopIteration:
+                source = iter(loader)
+                (x,) = next(source)
+            learn(x)
+        """),
+    "micro-batches": (1, """
+        for step in range(50):
+            for part in data.split(32):
+                model(part).mean().backward()
+            optimizer.step()
+        """),
+    "a resumed count": (1, """
+        step = 400
+        for step in range(step, 480):
+            learn()
+        """),
+    "minibatches of rollouts": (1, """
+        target = None
+        for update in range(6):
+            for epoch in range(3):
+                for start in range(0, 96, 32):
+                    learn()
+                if target is not None and random.random() > target:
+                    break
+        """),
+    "chunks of each batch": (1, """
+        for epoch in range(2):
+            for (x,) in loader:
+                for column in range(x.shape[1]):
+                    learn(x)
+        """),
+    "an inner while": (1, """
+        for epoch in range(5):
+            at = 0
+            while at < len(data):
+                learn()
+                at += 10
+        """),
+    "a budget of tokens": (1, """
+        tokens = 0
+        while tokens < 5e4:
+            learn()
+            tokens += 512
+        """),
+    "a bar's own count": (4, """
+        bar = tqdm(total=70, file=io.StringIO())
+        while bar.n < bar.total:
+            learn()
+            bar.update()
+        """),
+    "a count worked out from the epoch": (4, """
+        def fit():
+            for epoch in range(100):
+                for i, (x,) in enumerate(loader):
+                    step = epoch * len(loader) + i
+                    if step >= 90:
+                        return
+                    learn(x)
+        fit()
+        """),
 }  # fmt: skip
 
 ROUGH = {
@@ -292,6 +397,47 @@ ROUGH = {
             for (x,) in loader:
                 learn(x)
             schedule.step()
+        """,
+    "a limit that the epochs never reach": """
+        def fit():
+            step = 0
+            for epoch in range(4):
+                for i, x in enumerate(batches(30)):
+                    learn(x)
+                    step += 1
+                    if step >= 100_000:
+                        return
+        fit()
+        """,
+    "two loaders in a row": """
+        for epoch in range(8):
+            for (x,) in itertools.chain(loader, loader):
+                learn(x)
+        """,
+    "two inner loops": """
+        for epoch in range(8):
+            for (x,) in loader:
+                learn(x)
+            for (x,) in loader:
+                learn(x)
+        """,
+    "episodes within a budget of steps": """
+        step = 0
+        while step < 300:
+            for t in range(1000):
+                learn()
+                step += 1
+                if random.random() < 0.1 or step >= 300:
+                    break
+        """,
+    "a limit that only the inner loop obeys": """
+        step = 0
+        for epoch in range(6):
+            for (x,) in loader:
+                learn(x)
+                step += 1
+                if step >= 60:
+                    break
         """,
     "two stages": """
         for step in range(20):
@@ -402,6 +548,28 @@ def test_a_sweeps_loop_is_not_the_runs(tmp_path):
                 break
         """
     assert set(watch_loop(tmp_path, source).totals.values()) == {30}
+
+
+def test_folds_that_reset_one_model_are_trials(tmp_path):
+    source = """
+        for fold in range(5):
+            model.reset_parameters()
+            optimizer = torch.optim.SGD(model.parameters(), 0.01)
+            for step in range(10):
+                learn()
+        """
+    totals = watch_loop(tmp_path, source).totals
+    assert totals[1] == 10
+    assert totals[max(totals)] == 50  # here the run goes on through all the folds
+
+
+def test_a_loop_over_models_is_not_the_runs(tmp_path):
+    source = """
+        for model in [model] * 3:
+            for step in range(30):
+                learn()
+        """
+    assert watch_loop(tmp_path, source).totals[1] == 30
 
 
 def test_a_look_runs_none_of_the_scripts_code(tmp_path):

@@ -37,8 +37,10 @@ class Course:
             if not way_out.guards:
                 self.places = [Place(0, 1)] * len(snapshots)
             elif not any(self._follow(limit) for limit in exits.limits_of(way_out)):
-                # A library's further ways out are there for callbacks, which frameworks' totals ignore too.
-                self.may_end_early |= scope.own or way_out.line == loop.node.lineno
+                self.may_end_early = True
+        # A library's further ways out are there for callbacks, which frameworks' totals ignore too.
+        if not scope.own and (self.length is not None or self.caps or isinstance(loop.node, ast.For)):
+            self.may_end_early = False
 
     @property
     def length(self) -> int | None:
@@ -48,7 +50,7 @@ class Course:
         node = self.loop.node
         if isinstance(node, ast.While):
             return Place()
-        header = Header(values, self.loop.overwritten)
+        header = Header(values, self.loop.overwritten, node.lineno)
         place = header.place(node.iter, node.target)
         self._strides |= header.strides
         is_past_end = (

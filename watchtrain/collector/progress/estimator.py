@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 
 from watchtrain.collector.progress import rates
 from watchtrain.collector.progress.counter_total import CounterTotal, counter_totals
+from watchtrain.collector.progress.course import Course
 from watchtrain.collector.progress.loop_total import LoopTotal
 from watchtrain.collector.progress.nest import Nest, SourceFile, nest_of
 from watchtrain.records.progress import InferredLength, LoopSnapshot
@@ -12,8 +13,6 @@ from watchtrain.records.progress import InferredLength, LoopSnapshot
 _KEPT_FIRST = 24
 _KEPT_LATEST = 24
 _MAX_PLACES = 16
-# The second look comes at the same optimizer's next update. Others may have made a few steps in between.
-_MAX_SECOND_STEP = 16
 # `for step in range(10**9)` is a way to write a loop that the user will stop by hand.
 _ENDLESS_STEPS = 10**9
 
@@ -28,8 +27,8 @@ class Estimator:
 
     def add(self, snapshot: LoopSnapshot) -> None:
         latest = self._latest
-        if latest and latest.is_first and not 0 < snapshot.step - latest.step <= _MAX_SECOND_STEP:
-            # The first step's number was not yet known, as where the script passes its own.
+        if latest and latest.is_first and snapshot.step != latest.step + 1:
+            # The first step's number was not yet known, as where the script resumes or passes its own.
             self._by_place = {_place_of(latest): [latest._replace(step=snapshot.step - 1)]}
         elif latest and (snapshot.is_first or snapshot.step < latest.step):
             self._by_place.clear()
@@ -47,7 +46,8 @@ class Estimator:
         assert latest
         snapshots = self._snapshots_of_stage(latest)
         nest = self._nest(snapshots[-1], whole=self._spans_trials(snapshots))
-        loops = LoopTotal(nest, snapshots) if nest and nest.loops else None
+        steps_elsewhere = len(self._places_of_stage(latest)) > 1
+        loops = LoopTotal(nest, snapshots, steps_elsewhere=steps_elsewhere) if nest and nest.loops else None
         counters = counter_totals(snapshots, nest, loops.outer_rate if loops else None)
         chosen = None if nest and nest.has_later_stage else _choose(loops, counters)
         length = InferredLength(latest.rank)
@@ -59,13 +59,15 @@ class Estimator:
 
     def _snapshots_of_stage(self, latest: LoopSnapshot) -> list[LoopSnapshot]:
         """Of the places where steps end within the present outermost loop, the one seen most often."""
-        outermost = self._outermost(latest)
-        stage = [kept for kept in self._by_place.values() if self._outermost(kept[-1]) == outermost]
-        snapshots = max(stage, key=len)
+        snapshots = max(self._places_of_stage(latest), key=len)
         # Steps that have moved to another line for good, as after a warm-up, are followed there.
         at_latest = self._by_place[_place_of(latest)]
         later = [snapshot for snapshot in at_latest if snapshot.step > snapshots[-1].step]
         return at_latest if len(later) > rates.INTERVALS_FOR_A_PATTERN else snapshots
+
+    def _places_of_stage(self, latest: LoopSnapshot) -> list[list[LoopSnapshot]]:
+        outermost = self._outermost(latest)
+        return [kept for kept in self._by_place.values() if self._outermost(kept[-1]) == outermost]
 
     def _outermost(self, snapshot: LoopSnapshot) -> Hashable:
         nest = self._nest(snapshot, whole=False)
@@ -78,6 +80,11 @@ class Estimator:
         trial = self._nest(snapshots[-1], whole=False)
         whole = self._nest(snapshots[-1], whole=True)
         outside = whole.loops[: len(whole.loops) - len(trial.loops)] if whole and trial else []
+        if outside and trial and trial.loops:
+            places = Course(trial, trial.loops[0], snapshots).places
+            iterations = [place.iteration for place in places if place.iteration is not None]
+            if iterations != sorted(iterations):
+                return True
         return any(
             len({snapshot.scopes[loop.site.depth].values.get(target) for snapshot in snapshots}) > 1
             for loop in outside
@@ -86,7 +93,7 @@ class Estimator:
 
     def _nest(self, snapshot: LoopSnapshot, *, whole: bool) -> Nest | None:
         key = _place_of(snapshot), snapshot.origin, whole
-        if key not in self._nests:
+        if self._nests.get(key) is None:  # a notebook's cell may arrive after its first steps
             self._nests[key] = nest_of(snapshot, self._source_of, whole=whole)
         return self._nests[key]
 

@@ -5,12 +5,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from watchtrain.collector.progress.expressions import Values, called_name, path_of, paths_in
+from watchtrain.records.progress import loader_at
 
 # These give the items of their first argument. Any other function may give more or fewer.
 _SAME_ITEMS = frozenset(
     ("tqdm", "tqdm_notebook", "track", "progress_bar", "master_bar", "wrap", "log_every", "iter", "list")
 )
 _REORDERING = frozenset(("reversed", "sorted"))
+_REPEATING = frozenset(("cycle", "repeat", "chain", "from_iterable", "islice", "zip_longest"))
 _RANGES = frozenset(("range", "trange", "arange"))
 
 
@@ -24,10 +26,11 @@ class Place(NamedTuple):
 class Header:
     """Reads one loop's header."""
 
-    def __init__(self, values: Values, overwritten: Collection[str]) -> None:
+    def __init__(self, values: Values, overwritten: Collection[str], line: int) -> None:
         """`overwritten` are the variables that the loop's body assigns to."""
         self._values = values
         self._overwritten = overwritten
+        self._opened = loader_at(line)
         self.strides: dict[str, int] = {}  # of the loop's variables that count
 
     def place(self, items: ast.expr, target: ast.expr | None) -> Place:
@@ -37,8 +40,12 @@ class Header:
         if isinstance(items, ast.Subscript) and isinstance(items.slice, ast.Name):  # as `loaders[phase]`
             items = ast.Subscript(items.value, ast.Constant(self._values.scope.values.get(items.slice.id)))
         if path := path_of(items):
-            return Place() if path in self._overwritten else self._of_variable(path, target)
-        return self._of_call(items, target) if isinstance(items, ast.Call) else Place()
+            place = Place() if path in self._overwritten else self._of_variable(path, target)
+            if place != Place() or "." not in path:  # an attribute may be a property that gives a loader
+                return place
+        if isinstance(items, ast.Call):
+            return self._of_call(items, target)
+        return self._of_variable(self._opened, None)
 
     def _of_variable(self, path: str, target: ast.expr | None) -> Place:
         scope = self._values.scope
@@ -65,7 +72,7 @@ class Header:
         if name == "split" and isinstance(call.func, ast.Attribute) and arguments:
             return self._of_split(call.func.value, arguments)
         if not arguments:
-            return Place()
+            return self._of_variable(self._opened, None)
         if name == "enumerate":
             return self._of_enumerate(arguments[0], [*arguments[1:], keywords.get("start")][0], target)
         if name == "zip":
@@ -81,7 +88,7 @@ class Header:
             inner = self.place(arguments[0], target)
             stated = self._values.whole(keywords["total"]) if "total" in keywords else None
             return Place(inner.iteration, inner.length or stated)
-        return Place()
+        return Place() if name in _REPEATING else self._of_variable(self._opened, None)
 
     def _of_range(self, start: int, stop: int | None, stride: int, target: ast.expr | None) -> Place:
         length = None if stop is None else max(-((start - stop) // stride), 0)

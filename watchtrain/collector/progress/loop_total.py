@@ -19,7 +19,9 @@ _MIN_STEPS_TO_ROUND = 10
 class LoopTotal:
     """All snapshots were taken at the same lines. A level is a loop's place in the nest, 0 the outermost."""
 
-    def __init__(self, nest: Nest, snapshots: list[LoopSnapshot]) -> None:
+    def __init__(self, nest: Nest, snapshots: list[LoopSnapshot], *, steps_elsewhere: bool) -> None:
+        """With `steps_elsewhere`, the same loops have made steps at other lines too."""
+        self._steps_elsewhere = steps_elsewhere
         self._snapshots = snapshots
         self._courses = [Course(nest, loop, snapshots) for loop in nest.loops]
         self._rates: dict[int, Fraction | None] = {}  # steps an iteration
@@ -114,7 +116,7 @@ class LoopTotal:
         intervals = self._intervals(level)
         if intervals and is_erratic:  # an episode grows longer as the agent learns, so a mean says nothing
             return rates.exact_rate(intervals, rates.INTERVALS_FOR_A_PATTERN)
-        written = self._written_rate(level) if is_plain else None
+        written = self._written_rate(level) if is_plain and not self._steps_elsewhere else None
         if intervals:
             is_telling = is_plain or (inside and not loop.varies())
             return rates.steady_rate(intervals, 1 if is_telling else rates.INTERVALS_FOR_A_PATTERN)

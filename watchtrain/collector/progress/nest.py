@@ -9,6 +9,8 @@ from watchtrain.collector.progress.expressions import Values, called_name, path_
 from watchtrain.collector.progress.syntax import Guard, Statement
 from watchtrain.records.progress import LoopSnapshot, Scope
 
+_SETTING_WEIGHTS = ("apply", "reset_parameters", "load_state_dict")  # methods of torch's modules
+
 
 class SourceFile:
     def __init__(self, tree: ast.Module) -> None:
@@ -112,7 +114,7 @@ class Nest:
     def is_made_anew(self, path: str, depth: int, within: Loop | None = None) -> bool:
         """Whether the outermost loop assigns to a variable, other than by adding to it or `within` a loop."""
         outermost = self.loops[0]
-        if depth < outermost.site.depth:
+        if depth < outermost.site.depth or within is outermost:
             return False
         assigned = outermost.assigned if depth == outermost.site.depth else self.sites[depth].assigned
         return any(
@@ -162,8 +164,7 @@ def nest_of(
     sweeps = [
         place
         for place, loop in enumerate(loops)
-        if syntax.holds(loop.node, built_lines.get(loop.site.depth, 0))
-        and not _keeps_model(loop, snapshot.scopes[loop.site.depth])
+        if not whole and _goes_over_trials(loop, sites, snapshot.scopes[loop.site.depth], built_lines)
     ]
     loops = loops[sweeps[-1] + 1 :] if sweeps else loops
     chosen = [loop for loop in loops if not _trains_in_one_round(loop, snapshot.scopes[loop.site.depth])]
@@ -174,7 +175,7 @@ def _changed_by(call: ast.Call) -> Iterator[str]:
     """An object that is called, or whose method is, may change, as an early stopper does."""
     function = call.func
     owner = path_of(function.value if isinstance(function, ast.Attribute) else function)
-    if owner and called_name(call) not in ("get", "size"):
+    if owner and called_name(call) not in ("get", "size", "items", "keys", "values"):
         yield (path_of(function) or owner) if owner == "self" else owner
 
 
@@ -188,9 +189,25 @@ def _shared_with_origin(snapshot: LoopSnapshot) -> Iterator[tuple[int, int]]:
             return
 
 
-def _keeps_model(loop: Loop, scope: Scope) -> bool:
-    """A loop that makes a new optimizer for the same model goes over epochs, not over trials."""
-    return any(path not in loop.overwritten and "." not in path for path in scope.models)
+def _goes_over_trials(loop: Loop, sites: list[Site], scope: Scope, built_lines: dict[int, int]) -> bool:
+    """A loop that makes a new optimizer for the same weights goes over epochs."""
+    if loop.targets.intersection(scope.models):
+        return True
+    built_line = built_lines.get(loop.site.depth, 0)
+    if not syntax.holds(loop.node, built_line):
+        return False
+    kept = {path for path in scope.models if path not in loop.overwritten and "." not in path}
+    before = list(_calls_before(loop.node.body, built_line))
+    if any(path_of(argument) in kept for call in before for argument in call.args):
+        return True  # as in `reset(model)`
+    before += [call for site in sites[loop.site.depth + 1 :] for call in _calls_before(site.block, site.line)]
+    return not kept or any(called_name(call) in _SETTING_WEIGHTS for call in before)
+
+
+def _calls_before(block: Sequence[ast.stmt], line: int) -> Iterator[ast.Call]:
+    for node, _, _ in syntax.statements(block):
+        if (node.end_lineno or line) < line:
+            yield from syntax.calls_in(node)
 
 
 def _trains_in_one_round(loop: Loop, scope: Scope) -> bool:

@@ -7,13 +7,14 @@ import itertools
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from watchtrain.common import user_code
-from watchtrain.records.progress import Scope
+from watchtrain.records.progress import Scope, loader_at
 from watchtrain.trainer.inspection import objects, schedules
 from watchtrain.trainer.inspection.frame_variables import variables_of
+from watchtrain.trainer.inspection.open_loaders import OpenLoaders, Progress, lengths_in_bars
 
 # timm's train.py, which is among the largest scripts in use, needs about 450 for all its frames.
 _MAX_VALUES = 1000
@@ -36,11 +37,9 @@ _kinds: dict[tuple[int, str], str] = {}
 class ValueReader:
     """Serves one look at the stack, whose frames share its limit."""
 
-    def __init__(
-        self, progress_of: Callable[[Any], tuple[int | None, int] | None], model: Any, updates: int
-    ) -> None:
-        """`progress_of` gives a loader's length and its batches so far, or None for any other object."""
-        self._progress_of = progress_of
+    def __init__(self, loaders: OpenLoaders, model: Any, updates: int) -> None:
+        self._loaders = loaders
+        self._stated_lengths = lengths_in_bars()
         self._model = model
         self._updates = updates
         self._values_left = _MAX_VALUES
@@ -53,6 +52,8 @@ class ValueReader:
         roots = {name: dict.get(frame.f_globals, name, b"") for name in used}
         if code.co_flags & _FUNCTION_FLAG:
             roots.update(variables_of(frame))
+        for line, progress in self._loaders.opened_in(frame):
+            _note_progress(scope, loader_at(line), progress)
         level = list(roots.items())
         scope.values.update((name, text) for name, text in level if type(text) is str and text in names)
         for _ in range(_MAX_DEPTH + 1):
@@ -69,8 +70,8 @@ class ValueReader:
         """Returns the value's own parts, by name."""
         cls = type(value)
         if cls is int or cls is float:
-            if -_LIMIT < value < _LIMIT:
-                scope.values[path] = value
+            if value == value:  # records hold no NaN, and no infinity either
+                scope.values[path] = max(min(value, _LIMIT), -_LIMIT)
             return ()
         if cls is bool or value is None:
             scope.values[path] = value
@@ -97,6 +98,8 @@ class ValueReader:
             return ()
         if kind == "container":
             return _note_container(scope, path, value)
+        if id(value) in self._stated_lengths:
+            scope.shapes[path] = (self._stated_lengths[id(value)],)
         own = objects.instance_dict(value)
         if value is self._model:
             scope.models.append(path)
@@ -129,16 +132,21 @@ class ValueReader:
 
     def _note_loader(self, scope: Scope, path: str, value: Any, depth: int) -> bool:
         """An object with a length that holds a loader, such as a prefetcher, stands for that loader."""
-        if progress := self._progress_of(value):
-            length, scope.fetched[path] = progress
-            if length:
-                scope.shapes[path] = (length,)
+        if progress := self._loaders.progress_of(value):
+            _note_progress(scope, path, progress)
             return True
         if not depth or _kind_of(type(value)) != "sized":
             return False
         parts = itertools.islice(objects.instance_dict(value).values(), _MAX_WRAPPER_FIELDS)
         plain = (part for part in parts if objects.module_name(type(part)) != "builtins")
         return any(self._note_loader(scope, path, part, depth - 1) for part in plain)
+
+
+def _note_progress(scope: Scope, path: str, progress: Progress) -> None:
+    length, fetched = progress
+    scope.fetched[path] = fetched
+    if length:
+        scope.shapes.setdefault(path, (length,))
 
 
 def _strings_in(constants: tuple[Any, ...]) -> list[str]:

@@ -3,15 +3,15 @@
 import opcode
 import os
 import sys
-import weakref
 from types import CodeType, FrameType
 from typing import Any
 
 from watchtrain.common import user_code
 from watchtrain.records.progress import LoopSnapshot, Scope
 from watchtrain.trainer.events import Events, Listener
-from watchtrain.trainer.inspection import loaders, objects, tensors
+from watchtrain.trainer.inspection import tensors
 from watchtrain.trainer.inspection.named_values import ValueReader
+from watchtrain.trainer.inspection.open_loaders import OpenLoaders
 from watchtrain.trainer.models import Models
 from watchtrain.trainer.recorder import Recorder
 
@@ -26,7 +26,6 @@ _EARLY_PASSES = 4
 # An optimizer that has made no update for this many steps has been replaced.
 _REPLACED_STEPS = 16
 _MAX_FRAMES = 24
-_MAX_LOADERS = 16
 # Python 3.10 has no opcodes of their own for the jumps that close a loop.
 _BACKWARD_JUMPS = [code for name, code in opcode.opmap.items() if "JUMP_BACKWARD" in name]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -45,19 +44,22 @@ class _Looks(Listener):
         self._models = models
         self._due_step = 0  # the first look comes once this many steps have ended
         self._due_time = 0.0
-        self._first_step: int | None = None
-        self._loaders: dict[int, _OpenLoader] = {}
+        self._looks = 0
+        self._first_step = 0
+        self._origin: list[tuple[str, int]] = []
+        self._loaders = OpenLoaders()
 
-    def _look(self, origin: list[tuple[str, int]], *, is_first: bool) -> None:
+    def _look(self, *, is_first: bool) -> None:
         recorder = self._recorder
         step = recorder.number + 1
-        if self._first_step is None or step < self._first_step:
-            self._first_step = step
+        self._looks += 1
+        if self._looks <= 2 or step < self._first_step:  # a resumed run's count is set only by its first step
+            self._first_step = step - min(self._looks, 2) + 1
         made = step - self._first_step + 1
         wait = 1 if made < _EARLY_STEPS else made // 2 if made < _LEARNING_STEPS else 2 * made
         self._due_step = recorder.number + wait
         self._due_time = recorder.step_time + _MAX_SECONDS_BETWEEN_LOOKS
-        reader = ValueReader(self._progress_of, self._models.latest(), recorder.number)
+        reader = ValueReader(self._loaders, self._models.latest(), recorder.number)
         scopes = []
         with tensors.without_overrides():
             for frame in _frames_around():
@@ -66,11 +68,9 @@ class _Looks(Listener):
                 if scope.own or _has_loop(frame.f_code):
                     reader.read(frame, scope)
                 scopes.append(scope)
-        recorder.outbox.post(LoopSnapshot(recorder.outbox.rank, step, is_first, tuple(scopes), tuple(origin)))
-
-    def _progress_of(self, value: Any) -> tuple[int | None, int] | None:
-        known = self._loaders.get(id(value))
-        return known.progress() if known and known.loader() is value else None
+        recorder.outbox.post(
+            LoopSnapshot(recorder.outbox.rank, step, is_first, tuple(scopes), tuple(self._origin))
+        )
 
 
 class ScriptProgressProbe(_Looks):
@@ -79,7 +79,6 @@ class ScriptProgressProbe(_Looks):
     def __init__(self, recorder: Recorder, models: Models) -> None:
         super().__init__(recorder, models)
         self._origin = _stack_lines()
-        self._looks = 0
         recorder.request_next_step()
 
     def on_tick(self, now: float) -> None:
@@ -87,8 +86,7 @@ class ScriptProgressProbe(_Looks):
             self._recorder.request_next_step()
 
     def on_requested_step(self) -> None:
-        self._look(self._origin, is_first=not self._looks)
-        self._looks += 1
+        self._look(is_first=not self._looks)
         if self._looks < _EARLY_STEPS:
             self._recorder.request_next_step()
 
@@ -100,7 +98,6 @@ class ProgressProbe(_Looks):
         super().__init__(recorder, models)
         self._events = events
         self._optimizer = 0  # its id
-        self._opening: _OpenLoader | None = None
         self._looked_at_passes = 0
         self._has_new_pass = False
         self._without_optimizer: Listener | None = _BackwardLooks(self)
@@ -110,19 +107,13 @@ class ProgressProbe(_Looks):
         _optimizer_origin[:] = _stack_lines()
 
     def on_loader_opening(self, loader: Any) -> None:
-        known = self._loaders.pop(id(loader), None)
-        self._opening = known if known and known.loader() is loader else _OpenLoader(loader)
-        self._loaders[id(loader)] = self._opening
-        if len(self._loaders) > _MAX_LOADERS:
-            del self._loaders[next(iter(self._loaders))]
+        self._loaders.note_opening(loader)
         if self._looked_at_passes < _EARLY_PASSES and not self._has_new_pass:
             self._has_new_pass = True
             self._due_step = min(self._due_step, self._recorder.number)
 
     def on_loader_opened(self, iterator: Any) -> None:
-        if self._opening and iterator is not None:
-            self._opening.iterator = weakref.ref(iterator)
-        self._opening = None
+        self._loaders.note_opened(iterator)
 
     def on_tick(self, now: float) -> None:
         if now > self._due_time:
@@ -148,8 +139,10 @@ class ProgressProbe(_Looks):
     def _look_at_step(self) -> None:
         self._looked_at_passes += self._has_new_pass
         self._has_new_pass = False
-        is_first = self._first_step is None and (bool(self._optimizer) or not self._recorder.number)
-        self._look(_optimizer_origin, is_first=is_first)
+        if not self._looks:  # an optimizer that is built later, as for an attack, says nothing of this run
+            self._origin = _optimizer_origin[:]
+        is_first = not self._looks and (bool(self._optimizer) or not self._recorder.number)
+        self._look(is_first=is_first)
 
 
 class _BackwardLooks(Listener):
@@ -162,24 +155,6 @@ class _BackwardLooks(Listener):
 
     def on_training_backward(self, loss: Any) -> None:
         self._probe.note_backward()
-
-
-class _OpenLoader:
-    """A loader and the iterator of its latest pass. It keeps neither alive."""
-
-    def __init__(self, loader: Any) -> None:
-        self.loader = weakref.ref(loader)
-        self.iterator: weakref.ref[Any] | None = None
-        self._length = loaders.LoaderLength(loader)
-        self._batches: int | None = None
-
-    def progress(self) -> tuple[int | None, int]:
-        iterator = self.iterator and self.iterator()
-        fetched = objects.instance_dict(iterator).get("_num_yielded")
-        if type(fetched) is not int:
-            return self._batches, 0
-        self._batches = self._length.batches(iterator) or self._batches
-        return self._batches, fetched
 
 
 def _frames_around() -> list[FrameType]:
