@@ -27,6 +27,8 @@ _NOT_LOSSES = {
 }
 _SCORES = {"acc", "accuracy", "acc1", "top1", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu"}
 
+_STEPS = {"step", "iter", "iteration", "it", "itr", "update"}
+_AROUND_A_COUNTER = {"global", "num", "current", "cur", "last", "completed", "count", "idx", "start", "next"}
 _REWARDS = {"reward", "rewards", "rew", "return", "returns"}
 # With any other word, such as `std`, `loss` or DPO's `chosen`, it is not the reward that was earned.
 _AROUND_A_REWARD = {
@@ -85,6 +87,14 @@ def rewards(names: Iterable[str]) -> list[str]:
         return is_held_out(name), not any(word.startswith(("ep", "return")) for word in meaning(name).words)
 
     return sorted(filter(is_reward, names), key=rank)
+
+
+def counted_by(name: str) -> str | None:
+    """What a checkpoint's entry counts: "step" for `global_step` or `iter_num`, "epoch" for `last_epoch`."""
+    words = {word.rstrip("s") for word in meaning(name).words} - _AROUND_A_COUNTER
+    if words == {"epoch"}:
+        return "epoch"
+    return "step" if len(words) == 1 and words <= _STEPS else None
 
 
 def is_held_out(name: str) -> bool:

@@ -190,6 +190,14 @@ class VariableUse(NamedTuple):
     passed_key: str = ""  # such as `'loss'`, if the argument stands for several values
 
 
+@fact(70)
+class ValidationLossUnknown(NamedTuple):
+    """The hooks have seen an evaluation, and could not be sure of its loss."""
+
+    rank: int
+    reason: str  # "no loss", "other loss", "several sets" or "training data"
+
+
 @fact(56)
 class SkipLine(NamedTuple):
     """The `continue` behind a `SkippedBackward`, or else its own line. The collector works it out."""

@@ -10,6 +10,7 @@ from watchtrain.records import tables
 from watchtrain.records.findings import KINDS
 from watchtrain.records.hardware import CudaDevice, Gpu, GpuError
 from watchtrain.records.lifecycle import CheckFailed, Notice
+from watchtrain.records.observations import ValidationLossUnknown
 from watchtrain.rules.learning.curves import Curves
 from watchtrain.rules.learning.not_learning import is_too_short
 from watchtrain.rules.learning.overfitting import MIN_PASSES
@@ -19,6 +20,14 @@ _HOOK_KINDS = ("skipped-backward", "validation-in-train-mode", "changing-shapes"
 # The collector stores a rule's failure as a notice whose subject is this and the kind.
 _FAILED_RULE = "rule "
 _MAX_IN_BRIEF = 3
+# By the reasons in `ValidationLossUnknown`.
+_NO_VALIDATION_LOSS = {
+    "no loss": "The model was evaluated, but the training loss was not computed there.",
+    "other loss": "What the evaluation computes is not the training loss.",
+    "several sets": "Several sets of data are evaluated, and it is not clear which one is held out.",
+    "training data": "Only the training data were evaluated.",
+}
+_LOG_IT = "Pass it to watch.log(val_loss=…), or log it to TensorBoard, wandb or MLflow"
 
 
 class Unchecked(NamedTuple):
@@ -105,7 +114,9 @@ def _learning(run: Run) -> Iterator[Unchecked]:
             "learning", "too few steps", f"{curves.loss_name} has {formatting.counted(count, 'value')}"
         )
     if not curves.roles.validation:
-        yield Unchecked("overfitting", "no validation loss", kinds=("overfitting",))
+        unknown = run.current_ranks[0].fact(ValidationLossUnknown)
+        detail = f"{_NO_VALIDATION_LOSS.get(unknown.reason, '')} {_LOG_IT}".lstrip() if unknown else ""
+        yield Unchecked("overfitting", "no validation loss", detail, ("overfitting",))
     elif (count := len(curves.validations(curves.roles.validation[0]).values)) < MIN_PASSES:
         detail = f"It takes {MIN_PASSES} different values of {curves.roles.validation[0]}, not {count}"
         yield Unchecked("overfitting", "too few validations", detail, ("overfitting",))

@@ -1,6 +1,6 @@
 """What happens in a training loop, told to whoever listens.
 
-`Listener` lists the events. `hooks/torch_patches.py` emits what torch does, `hooks/loop.py` what that
+`Listener` lists the events. `hooks/torch_patches` emits what torch does, `hooks/loop.py` what that
 means, and the recorder the rest. All come on the training thread. A listener may look at the tensors
 and modules that it is given, and must keep none of them.
 """
@@ -28,13 +28,33 @@ class Batch(NamedTuple):
     size_bytes: int
 
 
+class LossTerm:
+    """A part that a loss may be made of, just as a loss function, a reduction or a module gives it."""
+
+    def __init__(self, kind: str, name: str, tensor: Any, count: Any, reduction: str = "mean") -> None:
+        self.kind = kind  # "function", "reduction" or "module"
+        self.name = name  # equal for the same computation at two lines
+        self.tensor = tensor
+        self.count = count  # of the values behind it; a tensor if only the GPU knows
+        self.reduction = reduction  # "mean", "sum", or "none" if it is no single number yet
+
+
 class Evaluation:
     """A stretch in which the trained model is run and not trained. Only the loop changes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, training_datasets: set[int]) -> None:
         self.datasets: set[int] = set()  # of its loaders
+        self.training_datasets = training_datasets  # of all loaders that feed training, also later
         self.batches = 0  # from those loaders
         self.is_held_out = False  # its data are known not to be the training data
+        self.is_on_training_data = False  # without a loader, they are known to be
+        self.is_partial = False  # it was recognised only after its first batches
+        self.is_confirmed = True  # False for calls that have turned out to be something else
+        self.is_declared = False  # the script or a framework has entered its phase
+        # Of the loader that gave its latest batch.
+        self.dataset: int | None = None
+        self.splits: frozenset[str] = frozenset()  # what the loader's names say, such as "test"
+        self.samples = 0  # in that batch
         self.where: Frame | None = None  # the first call of the model, or else the loop over batches
         self.ran_model = False
         self.had_grad = False  # the model ran with autograd on
@@ -68,6 +88,9 @@ class Listener:
     def on_validation_value(self, value: Any) -> None:
         """The script has handed over a validation metric that is no float."""
 
+    def on_cell_ended(self) -> None:
+        """In a notebook, a cell that has trained is over."""
+
     def on_close(self) -> None:
         """The run ends."""
 
@@ -95,6 +118,9 @@ class Listener:
     def on_compiled(self, seconds: float) -> None:
         """torch.compile has worked for that long."""
 
+    def on_loss_term(self, term: LossTerm) -> None:
+        """Only while a listener has opened the loss taps."""
+
     def on_backward_began(self, loss: Any) -> None:
         """`backward()` is called."""
 
@@ -106,6 +132,9 @@ class Listener:
 
     def on_scale(self, scaler: Any) -> None:
         """A GradScaler multiplies the losses of this step."""
+
+    def on_clipped(self, norm: Any, part: int) -> None:
+        """Gradients of this norm, as `tensors.value_of` gives it, are clipped. `part` tells whose."""
 
     def on_optimizer_built(self, optimizer: Any) -> None:
         """Its constructor has returned."""
@@ -119,8 +148,11 @@ class Listener:
     def on_framework_update(self) -> None:
         """A framework's own update, which it has announced with `on_update_began`, is done."""
 
-    def on_load(self) -> None:
+    def on_load(self, loaded: Any) -> None:
         """`torch.load` has read a file."""
+
+    def on_optimizer_restored(self, optimizer: Any) -> None:
+        """Its `load_state_dict` has returned."""
 
     def on_save_began(self) -> None:
         """A checkpoint is written."""
@@ -158,6 +190,12 @@ class Listener:
         If it comes after a whole pass over a loader, `discarded_batches` counts the batches whose gradients
         were cleared before it and so changed nothing. Otherwise that is zero.
         """
+
+    def on_step_ended(self, loss: Any) -> None:
+        """`loss` is the step's, as `tensors.weighted_copy` gives it, or None."""
+
+    def on_evaluation_began(self, evaluation: Evaluation) -> None:
+        """So it seems. If it turns out to be training, `on_training_backward` comes in place of its end."""
 
     def on_evaluation_batch(self, evaluation: Evaluation, batch: Batch) -> None:
         """A loader has given a batch to it."""

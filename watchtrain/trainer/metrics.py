@@ -25,7 +25,7 @@ class Metrics:
     def __init__(self, outbox: Outbox, devices: Devices) -> None:
         self._outbox = outbox
         self._devices = devices
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._step_formats: dict[tuple[str, ...], RowFormat] = {}
         self._value_formats: dict[tuple[str, ...], RowFormat] = {}
         self._order = itertools.count()
@@ -113,7 +113,7 @@ class Metrics:
         ready = {}
         later = {}
         for name, value in values.items():
-            if value is None or (name not in self._names and not self._admit(name)):
+            if value is None or (name not in self.names and not self._admit(name)):
                 continue
             try:
                 number = value if type(value) is float else self._to_float(value)
@@ -159,13 +159,13 @@ class Metrics:
             limit = tables.MAX_NAME_LENGTH
             warn_once(shown, f"the metric {shown} is left out: a name is text of 1 to {limit} characters")
             return False
-        if len(self._names) >= tables.MAX_METRICS:
+        if len(self.names) >= tables.MAX_METRICS:
             limit = tables.MAX_METRICS
             warn_once(
                 "metrics", f"the metric {name!r} and later new ones are left out: the limit is {limit:,}"
             )
             return False
-        self._names.add(name)
+        self.names.add(name)
         return True
 
 

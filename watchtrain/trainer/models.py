@@ -30,12 +30,12 @@ class Models(Listener):
         return [found for held, _ in list(self._optimizers.values()) if (found := held()) is not None]
 
     def on_optimizer_built(self, optimizer: Any) -> None:
-        self._add(optimizer, users_line())
+        self.add(optimizer, self.built_at(optimizer) or users_line())
 
     def on_update(self, optimizer: Any) -> None:
         entry = self._optimizers.get(id(optimizer))
         if entry is None or entry[0]() is not optimizer:  # it was built before the hooks were there
-            self._add(optimizer, None)
+            self.add(optimizer, None)
 
     def note_model(self, module: Any) -> None:
         if self.latest() is not module:
@@ -83,7 +83,7 @@ class Models(Listener):
             classes += type.__subclasses__(found)
         return None
 
-    def _add(self, optimizer: Any, built_at: Frame | None) -> None:
+    def add(self, optimizer: Any, built_at: Frame | None) -> None:
         if len(self._optimizers) >= _MAX_REMEMBERED:
             alive = [(key, entry) for key, entry in self._optimizers.items() if entry[0]() is not None]
             self._optimizers = dict(alive[-_MAX_REMEMBERED // 2 :])

@@ -1,6 +1,6 @@
 """All that watches the script during one run: the probes, and the hooks if they are asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from watchtrain.common.metric_names import is_held_out
@@ -25,13 +25,21 @@ if TYPE_CHECKING:
 
 
 class Observers:
-    def __init__(self, recorder: Recorder, events: Events, address: Address) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        events: Events,
+        address: Address,
+        begin_next: Callable[[], "Observers | None"],
+    ) -> None:
+        """`begin_next` ends the run and begins another."""
         self.hooks: Hooks | None = None
         self.has_watch = False  # the script has called `start` for this run
         self.models = Models()
         self._recorder = recorder
         self._events = events
         self._address = address
+        self._begin_next = begin_next
         self._is_open = True
         self._marker = Marker(address)
         self._gc_timer = GcTimer(recorder.outbox)
@@ -52,7 +60,7 @@ class Observers:
 
             self._events.unsubscribe(self._value_probe)  # the hooks can tell whether a graph is used
             self._events.unsubscribe(self._progress_probe)  # and they see every step
-            self.hooks = Hooks(self._passes, self._events, self.models)
+            self.hooks = Hooks(self._passes, self._events, self.models, self._begin_trial)
             if self.has_watch:
                 self.hooks.loop.steps.expect_script()
         return self.hooks
@@ -105,6 +113,17 @@ class Observers:
         if self._is_open:
             self.close(was_cut_short=True)
             workers.after_fork(self._address)
+
+    def _begin_trial(self, optimizer: Any) -> None:
+        """A script that calls `start`, and a framework, say themselves where runs begin."""
+        built_at = self.models.built_at(optimizer)
+        if (
+            self.hooks
+            and not (self.has_watch or self.hooks.loop.has_framework)
+            and (following := self._begin_next())
+        ):
+            following.models.add(optimizer, built_at)
+            following._events.on_optimizer_built(optimizer)
 
     def _note_fault(self, subject: str, error: str) -> None:
         outbox = self._recorder.outbox

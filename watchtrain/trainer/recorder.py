@@ -199,6 +199,12 @@ class Recorder:
         self.leave(guessed, for_good=False)
         declared.seconds = guessed.seconds
 
+    def rename(self, phase: Phase, name: str) -> None:
+        """A phase that was guessed turns out to be another."""
+        phase.name = name
+        if self.active and phase in self._phases:
+            self._phase_changed(self.outbox.now())
+
     def cancel(self, phase: Phase) -> None:
         """The phase was a wrong guess: its time is the current step's after all."""
         if self.active and phase in self._phases:

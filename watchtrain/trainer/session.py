@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from watchtrain.common import paths
@@ -46,7 +47,11 @@ def current() -> "Session | None":
 
 
 class Session:
-    def __init__(self, name: str | None, total_steps: Any, options: Options) -> None:
+    def __init__(
+        self, name: str | None, total_steps: Any, options: Options, begin: Callable[[str], "Session | None"]
+    ) -> None:
+        """`begin` ends this run, and begins another of that name."""
+        self._begin = begin
         self.name = script_name() if name is None else str(name)[:200]
         self.total_steps: int | None = None
         launch = detect_launch(self.name)
@@ -66,7 +71,9 @@ class Session:
         self._ending = threading.RLock()
         self._ended = False
         self._earlier_error = _last_uncaught()
-        self.observers = Observers(self.recorder, events, Address(launch.rank, self._client.path))
+        self.observers = Observers(
+            self.recorder, events, Address(launch.rank, self._client.path), self._begin_next
+        )
         code = TypedCode(self.outbox.post)
         self.sender.tasks += [self.observers.each_second, code.send]
         self._cells: Cells | None = None
@@ -75,7 +82,7 @@ class Session:
         if ipython_shell():
             from watchtrain.trainer.endings import notebook
 
-            self._cells = notebook.Cells(self.recorder, self._client, code, self.end)
+            self._cells = notebook.Cells(self.recorder, self._client, code, events, self.end)
             events.subscribe(self._cells)
         if "ray.train" in sys.modules:
             from watchtrain.trainer.endings import ray_train
@@ -135,6 +142,10 @@ class Session:
                 exit_status.report_at_exit(self._status_page, self._client.hand_over(), seconds)
             except Exception as fault:
                 warn_of_fault(fault)
+
+    def _begin_next(self) -> Observers | None:
+        following = self._begin(self.name)
+        return following.observers if following else None
 
     def _say_last_words(self, error: BaseException | None, *, exiting: bool, wait: bool) -> None:
         try:

@@ -93,7 +93,9 @@ def _begin(
         return running
     if running:
         running.end(wait=False)
-    running = session.Session(name, total_steps, gather_options(*options))
+    running = session.Session(
+        name, total_steps, gather_options(*options), lambda name: begin(name, auto=True)
+    )
     if auto or _launched:
         running.observers.install_hooks()
     return running

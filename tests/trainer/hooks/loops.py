@@ -451,10 +451,14 @@ def recompiles(watch):
     return {"loss": train(compiled, optimizer, [(torch.randn(n, 6), torch.randn(n, 1)) for n in range(2, 9)])}
 
 
-if __name__ == "__main__":
+def main():
     truths = {}
     for function in LOOPS:
         if function.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with watchtrain.start(function.__name__, auto=True, quiet=True) as watch:
                 truths[function.__name__] = function(watch)
     print(json.dumps(truths))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,8 @@
 """What the hooks make of the loops in loops.py, which all run in one process."""
 
-import json
-import sys
-from pathlib import Path
-
 import pytest
 
-from tests.support.processes import Lab, until
+from tests.trainer.hooks.playing import play
 from watchtrain.model.timing import phase_seconds
 from watchtrain.records import tables
 from watchtrain.records.observations import (
@@ -15,7 +11,6 @@ from watchtrain.records.observations import (
     Loader,
     Objectives,
 )
-from watchtrain.runs.sources import load
 
 pytestmark = pytest.mark.xdist_group("loops")
 
@@ -35,14 +30,7 @@ FAULTY = {
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("loops"))
-    try:
-        done = lab.call([sys.executable, Path(__file__).with_name("loops.py")])
-        until(lambda: not lab.collectors())
-        runs = [load(str(folder)) for folder in lab.runs.iterdir() if any(folder.glob("*.wt"))]
-        return {run.name: run for run in runs}, json.loads(done.stdout), done.stderr
-    finally:
-        lab.close()
+    return play("loops.py", tmp_path_factory.mktemp("loops"))
 
 
 @pytest.fixture

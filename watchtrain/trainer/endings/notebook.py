@@ -13,7 +13,7 @@ from watchtrain.common import user_code
 from watchtrain.records.lifecycle import AtPrompt
 from watchtrain.trainer.endings.exceptions import ending_for
 from watchtrain.trainer.endings.typed_code import TypedCode
-from watchtrain.trainer.events import Listener
+from watchtrain.trainer.events import Events, Listener
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.recorder import Recorder
 from watchtrain.trainer.transport.client import CollectorClient
@@ -31,11 +31,13 @@ class Cells(Listener):
         recorder: Recorder,
         client: CollectorClient,
         code: TypedCode,
+        events: Events,
         end_run: Callable[[BaseException], None],
     ) -> None:
         self._recorder = recorder
         self._client = client
         self._code = code
+        self._events = events
         self._end_run = end_run
         self._step_time: float | None = None  # of the latest step when the last cell ended
         self._is_at_prompt = False
@@ -73,6 +75,7 @@ class Cells(Listener):
         return error is not None and not recorder.number and _passed_through_loop(error)
 
     def _conclude(self, error: BaseException | None) -> None:
+        self._events.on_cell_ended()
         outbox = self._recorder.outbox
         self._step_time = self._recorder.step_time
         ending = ending_for(outbox.rank, outbox.now(), error)

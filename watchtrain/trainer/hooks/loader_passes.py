@@ -11,7 +11,7 @@ from watchtrain.common.user_code import users_line
 from watchtrain.records import tables
 from watchtrain.trainer.events import Batch
 from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.inspection import loaders, objects, tensors
+from watchtrain.trainer.inspection import loaders, objects, splits, tensors
 from watchtrain.trainer.passes import Pass, PassHistory
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.transport.outbox import Outbox
@@ -31,6 +31,7 @@ class LoaderInfo:
         self.batch_size = self._settings.batch_size if self._settings else None
         self.batches: int | None = None
         self.dataset = _identity_of_data(loader)
+        self.splits = frozenset() if loader is None else _splits_of(loader)
         self.role: str | None = None  # the phase that its passes have turned out to be
 
     def describe(self, phase: str) -> None:
@@ -62,6 +63,7 @@ class LoaderPass(Pass):
         self.has_ended = False
         self.unused = 0  # batches since the last backward pass
         self.batch = Batch((), 0)  # the latest
+        self.samples = 0  # in it
         self._unused_samples = 0
 
     def note_batch(self, iterator: Any, batch: Any) -> None:
@@ -72,7 +74,8 @@ class LoaderPass(Pass):
         if shapes != self.batch.shapes:
             self.batch = Batch(shapes, tensors.size_of(found))
         self.unused += 1
-        self._unused_samples += self._samples()
+        self.samples = self._samples()
+        self._unused_samples += self.samples
 
     def use_for_training(self) -> None:
         """Its batches so far were trained on."""
@@ -158,6 +161,12 @@ class OpenPasses:
                 self._on_dropped(entry[1])
             except Exception as error:
                 warn_of_fault(error)
+
+
+def _splits_of(loader: Any) -> frozenset[str]:
+    names = splits.names_in(splits.scripts_frames())
+    dataset = objects.instance_dict(loader).get("dataset")
+    return splits.of_objects(names, [loader]) or splits.of_objects(names, [dataset])
 
 
 def _identity_of_data(loader: Any) -> int:

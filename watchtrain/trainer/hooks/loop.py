@@ -4,6 +4,7 @@
     FETCHED     a batch has come
     FORWARD     a model has run with autograd on, and its graph awaits a backward pass
     BACKWARD    gradients await an update
+    ACTING      a policy collects data
     EVALUATING  the trained model runs and is not trained
     EVALUATED   that has ended, but it built graphs that a backward pass may yet use
 
@@ -14,15 +15,18 @@
     any                     a pass under no_grad, of a validation loader, or whose      EVALUATING
                             batches feed a model and no backward pass
     any but FORWARD         a call of the trained model that `Inferences` accepts       EVALUATING
+    IDLE                    a call that `Rollouts` knows to be a policy's               ACTING
+    ACTING                  any work on a training batch, or an evaluation              as from IDLE
     EVALUATING              the end of its pass                                         IDLE or EVALUATED
     EVALUATING, EVALUATED   a training batch or forward pass: it was an evaluation      FETCHED or FORWARD
     EVALUATING, EVALUATED   a backward pass or an update: it was training after all     BACKWARD or IDLE
 
 An evaluation is a guess until the script or a framework declares its phase. A declared one is never
-taken back, and neither is one in eval mode on other data: attacks take gradients there.
+taken back, and neither is one in eval mode on other data: attacks take gradients there. One without a loader
+that computes no loss may turn out to have been a rollout, or nothing.
 
-A step is one update. Optimizers that follow the first on the same batch join its step. In a loop that never
-updates, each batch with a backward pass is a step. Three flags say where the batches stand:
+A step is one update. Other optimizers than the first join its step, until a new batch comes. In a loop that
+never updates, each batch with a backward pass is a step. Three flags say where the batches stand:
 
     flag            is set by                           is cleared by
     is_loader_fed   a training batch from a loader      the end of its pass, or an evaluation
@@ -33,14 +37,16 @@ updates, each batch with a backward pass is a step. Three flags say where the ba
 import enum
 import sys
 import threading
-import weakref
 from typing import Any
 
 from watchtrain.records import tables
 from watchtrain.records.observations import Objectives
-from watchtrain.trainer.events import Batch, Events, Listener, ModelCall
+from watchtrain.trainer.events import Batch, Events, Listener, LossTerm, ModelCall
 from watchtrain.trainer.hooks.evaluation import Inferences, OpenEvaluation
 from watchtrain.trainer.hooks.loader_passes import LoaderPass, OpenPasses
+from watchtrain.trainer.hooks.optimizer_columns import OptimizerColumns
+from watchtrain.trainer.hooks.resuming import Resuming
+from watchtrain.trainer.hooks.rollouts import Rollouts, rows_of, shape_of
 from watchtrain.trainer.hooks.steps import Steps
 from watchtrain.trainer.inspection import graphs, modules, tensors
 from watchtrain.trainer.models import Models
@@ -52,7 +58,6 @@ from watchtrain.trainer.phases import EVALUATION_PREFIXES, Phase
 _MAX_DISCARDED_BATCHES = 8
 _MAX_DISCARDED_WITHOUT_LOADER = 128  # an attack on one batch takes up to a hundred backward passes
 _MAX_ACCUMULATED = 512
-_MAX_OBJECTIVES = 8
 # A script that changes its optimizer looks like a GAN for one step.
 _MIN_JOINED_STEPS = 3
 _MAX_FRESH_PASSES = 16
@@ -65,11 +70,12 @@ class State(enum.Enum):
     FETCHED = enum.auto()
     FORWARD = enum.auto()
     BACKWARD = enum.auto()
+    ACTING = enum.auto()
     EVALUATING = enum.auto()
     EVALUATED = enum.auto()
 
 
-IDLE, FETCHED, FORWARD, BACKWARD, EVALUATING, EVALUATED = State
+IDLE, FETCHED, FORWARD, BACKWARD, ACTING, EVALUATING, EVALUATED = State
 
 
 class Loop(Listener):
@@ -81,7 +87,11 @@ class Loop(Listener):
         self._models = models
         self.steps = Steps(self._recorder, self._is_mid_step)
         self._passes = OpenPasses(history, self._end_pass)
-        self._inferences = Inferences(self._recorder)
+        self._rollouts = Rollouts(self._recorder)
+        self._inferences = Inferences(self._recorder, self._rollouts)
+        self._columns = OptimizerColumns()
+        self._resuming: Resuming | None = Resuming(self._recorder)  # until the first step
+        events.subscribe(self._resuming)
 
         self._state = IDLE
         self._evaluation: OpenEvaluation | None = None  # in the last two states
@@ -93,12 +103,12 @@ class Loop(Listener):
         self._is_loader_fed = False
         self._is_new_batch = True  # no backward pass has followed it yet
         self._model_ran = False  # since the last fetch
-        self._input_samples = 0  # where no loader tells
+        self._has_batch_dimension = False  # the model's input has, where no loader gives it
         self._had_gradients = False  # after the last backward pass
         self._discarded_batches = 0  # whose gradients were cleared unused
         self._may_join = False  # no batch has come since the last update
-        self._updaters: list[weakref.ref[Any]] = []  # the optimizers that made the latest step
-        self._rate: Any = None
+        self._latest_pass: LoaderPass | None = None  # that has fed a backward pass
+        self._readings: dict[str, Any] = {}  # at the latest update: the learning rate and the gradient norm
 
         # What the run has shown of itself.
         self._training_datasets: set[int] = set()
@@ -107,6 +117,7 @@ class Loop(Listener):
         self._has_updated = False
         self._trains_in_eval_mode = False
         self._sees_forwards = True
+        self.has_framework = False
         self.framework_ends_steps = False
         self._awaits_framework = False  # to end the step of the latest update
         self._joined_steps = 0
@@ -145,15 +156,30 @@ class Loop(Listener):
         self.steps.script_steps(loss, step, metrics)
 
     def let_framework_end_steps(self, it_does: bool) -> None:
+        self.has_framework = True
         self.framework_ends_steps = it_does
         self._awaits_framework = False
 
     def end_step(self, loss: Any = None) -> None:
         found = self.steps.take_loss()
+        loss = found if loss is None else loss
+        readings = self._readings
+        self._readings = {}
         self._awaits_framework = False
         if self._evaluation is None:
             self._state = IDLE
-        self.steps.end(found if loss is None else loss, self._rate)
+        self._count_on()
+        self.steps.end(loss, readings)
+        self._events.on_step_ended(loss)
+
+    def _count_on(self) -> None:
+        """Before the first step is numbered."""
+        resuming = self._resuming
+        if resuming:
+            self._resuming = None
+            self._events.unsubscribe(resuming)
+            if not self.has_framework:
+                resuming.count_on(self._latest_pass)
 
     def close(self, *, was_cut_short: bool) -> None:
         self._passes.clear()
@@ -167,6 +193,7 @@ class Loop(Listener):
     # Fetches
 
     def on_loader_opening(self, loader: Any) -> None:
+        self._stop_acting()
         current = self._passes.new(loader)
         if not self._training_datasets and not current.source.role and _is_grad_enabled():
             current.source.describe(tables.TRAINING)  # its first batch may never come
@@ -184,6 +211,8 @@ class Loop(Listener):
                 self._passes.add(iterator, current)
 
     def on_fetch_began(self, iterator: Any) -> None:
+        if self._state is ACTING:
+            self._stop_acting()
         current = self._passes.of(iterator)
         if not current.trains:
             self._classify(current)
@@ -221,14 +250,16 @@ class Loop(Listener):
             or role == tables.VALIDATION
             or (feeds_model and role != tables.TRAINING)
         ):
-            self._begin_evaluation().add_pass(current, self._training_datasets)
+            self._begin_evaluation().add_pass(current)
         elif role == tables.TRAINING:
             self._confirm_evaluation()
 
     def _take_batch(self, current: LoaderPass) -> None:
         self._model_ran = False
         if self._evaluation and self._is_evaluating_on(current):
-            self._evaluation.note_batch(unseen_model_has_grad=not self._sees_forwards and _is_grad_enabled())
+            self._evaluation.note_batch(
+                current, unseen_model_has_grad=not self._sees_forwards and _is_grad_enabled()
+            )
             self._events.on_evaluation_batch(self._evaluation, current.batch)
             return
         if current not in self._fresh:
@@ -261,6 +292,9 @@ class Loop(Listener):
     def on_forward(self, call: ModelCall) -> bool:
         self._model_ran = True
         self._recorder.note_progress()
+        if self._rollouts.are_known and self._is_acting(call):
+            self._recorder.note_progress(batches=1)
+            return True
         is_plain_training = call.grad_enabled and call.train_mode and not self._recorder.evaluating
         if (self._state is EVALUATING or not is_plain_training) and self._models.is_trained(call):
             self._consider_evaluation(call)
@@ -278,6 +312,26 @@ class Loop(Listener):
     def on_forwards_hidden(self) -> None:
         self._sees_forwards = False
 
+    def on_loss_term(self, term: LossTerm) -> None:
+        if self._evaluation and term.reduction != "none":
+            self._evaluation.has_loss = True
+
+    def _is_acting(self, call: ModelCall) -> bool:
+        if self._state is IDLE and not self._recorder.evaluating and self._rollouts.is_acting(call):
+            self._stop_stepping()
+            self._rollouts.enter()
+            self._state = ACTING
+        elif (
+            self._state is ACTING and not self._rollouts.is_acting(call) and self._rollouts.is_training(call)
+        ):
+            self._stop_acting()
+        return self._state is ACTING
+
+    def _stop_acting(self) -> None:
+        if self._state is ACTING:
+            self._rollouts.leave()
+            self._state = IDLE
+
     def _consider_evaluation(self, call: ModelCall) -> None:
         evaluation = self._evaluation
         if evaluation and self._state is EVALUATING:
@@ -289,31 +343,37 @@ class Loop(Listener):
                 has_ended = trains_again or declared_phase_ended
             if self._is_declared() or not has_ended:
                 return
+            self._rollouts.training_rows = self._rollouts.training_rows or rows_of(shape_of(call))
             self._confirm_evaluation()
         latest = self._fresh[-1] if self._fresh and not self._fresh[-1].is_evaluated else None
         if self._recorder.evaluating:
-            self._begin_evaluation().begin_without_loader(is_held_out=True)
+            self._begin_evaluation().begin_without_loader(None)
         elif call.grad_enabled and (call.train_mode or self._trains_in_eval_mode):
             return
         elif latest and not latest.trains and not latest.has_ended:
             if latest.source.role != tables.TRAINING or not call.train_mode:
-                self._begin_evaluation().add_pass(latest, self._training_datasets)
-        elif self._has_trained and self._state is not FORWARD:  # there it gives a target or a pseudo-label
-            inference = self._inferences.classify(call)
-            if inference.is_evaluation:
-                self._begin_evaluation().begin_without_loader(is_held_out=inference.is_held_out)
+                self._begin_evaluation().add_pass(latest)
+        elif self._state is not FORWARD:  # there it gives a target or a pseudo-label
+            inference = self._inferences.classify(call, has_trained=self._has_trained)
+            is_between_steps = self._state is IDLE and not (self._is_loader_fed or self.steps.is_offering)
+            if inference and (inference.is_evaluation or (inference.may_be_evaluation and is_between_steps)):
+                self._begin_evaluation().begin_without_loader(inference)
 
     def _training_forward(self, call: ModelCall) -> bool:
         if self._state is EVALUATED and call.train_mode:
             self._confirm_evaluation()
         batch = self._fresh[-1].batch if self._fresh else None
+        wants_more = False
         if self._state is not FORWARD:
             self.steps.close_offer()
             self._models.note_model(call.module)
             self._state = FORWARD if self._evaluation is None else self._state
             if not self._is_loader_fed:
                 batch = self._measure_input(call)
-        return self._events.on_training_forward(call, batch)
+                wants_more = self._rollouts.note_first_forward(call, batch.shapes if batch else ())
+        elif self._rollouts.is_looking:
+            wants_more = self._rollouts.note_further_forward(call)
+        return self._events.on_training_forward(call, batch) or wants_more
 
     def _measure_input(self, call: ModelCall) -> Batch | None:
         """With no batch from a loader, the model's input stands for it."""
@@ -323,7 +383,7 @@ class Loop(Listener):
         if not shapes:
             return None
         self._inferences.note_training_input(found)
-        self._input_samples = shapes[0][0] if len(shapes[0]) > 1 else 0
+        self._has_batch_dimension = len(shapes[0]) > 1
         batch = Batch(shapes, tensors.size_of(found))
         if self._has_trained:
             self._events.on_training_batch(batch)
@@ -340,19 +400,25 @@ class Loop(Listener):
             self.end_step()
         self.steps.close_offer()
         self._recorder.end_start_up()
-        if self._had_gradients and len(self._updaters) < 2 and not self._has_gradients():
+        if self._had_gradients and not self._columns.are_several and not self._has_gradients():
             self.steps.drop_loss()
             self._discarded_batches += self._is_new_batch
         if self._evaluation and self._state is EVALUATING and self._allows_gradients(self._evaluation):
             self._evaluation.note_gradients(by_backward=True)
         elif not self._is_declared():
+            if self._rollouts.is_looking:
+                self._rollouts.note_backward(loss)
             self._confirm_training()
             self._state = BACKWARD
+            current = self._latest_pass if self._is_loader_fed else None
+            rows = current.samples if current else self._rollouts.training_rows
+            self.steps.note_backward(loss, current.source if current and self._is_new_batch else None, rows)
             self._events.on_training_backward(loss)
 
     def on_backward_ended(self, loss: Any, value: Any) -> None:
         if not self._is_declared():
             self._had_gradients = self._has_gradients()
+            self.steps.note_value(loss, value)
             self._add_loss(value)
 
     def on_gradients(self, loss: Any, is_final: bool) -> None:
@@ -403,10 +469,19 @@ class Loop(Listener):
     def _count_each_batch(self) -> None:
         *earlier, latest = self._undecided_losses or [None]
         self._undecided_losses = None
+        self._count_on()
         self._recorder.add_earlier_steps(earlier)
         self.end_step(latest)
 
     # Updates
+
+    def on_clipped(self, norm: Any, part: int) -> None:
+        self.steps.note_norm(norm, part)
+        if self._state is IDLE and not self._has_updated:  # its backward pass has ended its step
+            self._recorder.log({"grad_norm": self.steps.take_norm()})
+
+    def on_optimizer_built(self, optimizer: Any) -> None:
+        self._columns.note_built(optimizer)
 
     def on_update(self, optimizer: Any) -> None:
         self._had_gradients = False
@@ -418,31 +493,38 @@ class Loop(Listener):
         self._has_updated = True
         self._undecided_losses = None
         self._discarded_batches = 0
-        rate = modules.learning_rate(optimizer)
-        if self._may_join and self._is_further_objective(optimizer):
-            self._join_step(optimizer, rate)
-            return
-        self._updaters = [weakref.ref(optimizer)]
+        column = self._columns.count_update(optimizer, shares_batch=self._may_join and self._is_loader_fed)
+        readings = {"lr": modules.learning_rate(optimizer)}
+        if (norm := self.steps.take_norm()) is not None:
+            readings["grad_norm"] = norm
+        if column == 0:
+            self._readings = readings
+            self._end_update()
+        elif not self.framework_ends_steps:
+            self._add_objective(column, readings)
+        elif not self._may_join:
+            self._end_update()
+
+    def _end_update(self) -> None:
         self._may_join = True
-        self._rate = rate
         if self.framework_ends_steps:
             self._awaits_framework = True
         else:
             self.end_step()
 
-    def _is_further_objective(self, optimizer: Any) -> bool:
-        updaters = [held() for held in self._updaters]
-        is_new = all(known is not None and known is not optimizer for known in updaters)
-        return is_new and len(updaters) < _MAX_OBJECTIVES
-
-    def _join_step(self, optimizer: Any, rate: Any) -> None:
-        self._updaters.append(weakref.ref(optimizer))
-        if self.framework_ends_steps:
-            return
-        self._state = IDLE
+    def _add_objective(self, column: int | None, readings: dict[str, Any]) -> None:
+        """Another optimizer than the first has stepped."""
         loss = self.steps.take_loss()
-        place = len(self._updaters)
-        self.steps.log({f"loss_{place}": loss, f"lr_{place}": rate})
+        self._state = IDLE
+        if column is None:
+            return
+        place = column + 1
+        named = {f"{name}_{place}": value for name, value in ({"loss": loss} | readings).items()}
+        if self._may_join and not self._columns.runs_on_its_own(column):
+            self.steps.log(named)
+        else:
+            self._readings = named
+            self._end_update()
         self._joined_steps += loss is not None
         if loss is not None and place > self._objectives and self._joined_steps >= _MIN_JOINED_STEPS:
             self._objectives = place
@@ -454,7 +536,7 @@ class Loop(Listener):
 
     # Checkpoints
 
-    def on_load(self) -> None:
+    def on_load(self, loaded: Any) -> None:
         self._recorder.note_progress()
 
     def on_save_began(self) -> None:
@@ -478,6 +560,7 @@ class Loop(Listener):
 
     def _stop_stepping(self) -> None:
         """No step is under way."""
+        self._stop_acting()
         self.steps.flush()
         self._is_loader_fed = False
         self._is_new_batch = True
@@ -488,12 +571,14 @@ class Loop(Listener):
         if self._evaluation is None or self._state is EVALUATED:
             self._confirm_evaluation()
             self._stop_stepping()
-            self._evaluation = OpenEvaluation(self._recorder)
+            self._evaluation = OpenEvaluation(self._recorder, self._training_datasets)
             self._state = EVALUATING
+            self._events.on_evaluation_began(self._evaluation)
         return self._evaluation
 
     def _end_evaluation(self) -> None:
         if self._evaluation and self._state is EVALUATING:
+            self._inferences.conclude(self._evaluation, has_loader=bool(self._training_datasets))
             self._evaluation.end()
             self._state = EVALUATED
             if self._evaluation.had_backward:
@@ -520,8 +605,17 @@ class Loop(Listener):
                     self._training_datasets.add(current.source.dataset)
                     self._events.on_training_batch(current.batch)
                 current.use_for_training()
-        if self._state is FORWARD and not self._is_loader_fed:
-            self._recorder.outbox.count("samples", self._input_samples)
+                self._latest_pass = current
+        rows = self._rollouts.training_rows
+        # While a policy acts, the forward hook may use up its budget and miss the training call.
+        if (
+            self._state in (FORWARD, ACTING)
+            and not self._is_loader_fed
+            and (self._has_batch_dimension or rows > 1)
+        ):
+            self._recorder.outbox.count("samples", rows)
+        if self._state is ACTING:
+            self._stop_acting()
         self._fresh.clear()
         self._has_trained = True
 

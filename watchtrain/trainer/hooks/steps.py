@@ -1,6 +1,6 @@
 """Gathers the values of the step under way, and hands each step to the recorder exactly once.
 
-A step's loss is the sum of the losses whose gradients its update applies, before any loss scaling.
+A step's loss is made of the losses whose gradients its update applies, before any loss scaling.
 
 A script that has called `start` may also call `step`, just after the update. So there the first step is
 only offered. If the script's `step` comes before the next step's work, the script counts the steps from
@@ -9,16 +9,19 @@ then on, and takes from each offer what it leaves out. Otherwise the hooks count
 
 import enum
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from watchtrain.records import tables
+from watchtrain.trainer.hooks.accumulation import Accumulation
 from watchtrain.trainer.inspection import modules, tensors
 from watchtrain.trainer.logbook import Entry, Logbook
 from watchtrain.trainer.recorder import Recorder
 
 # Enough for a logger's call for each metric of each accumulated batch.
 _MAX_WAITING_ENTRIES = 1024
+# Some scripts clip each weight by itself.
+_MAX_NORMS = 1024
 
 
 class _Counter(enum.Enum):
@@ -33,6 +36,8 @@ class Steps:
         self._is_mid_step = is_mid_step
         self._counter = _Counter.HOOKS
         self._loss: Any = None  # a float, or a tensor of our own on a GPU
+        self._accumulation = Accumulation()
+        self._norms: dict[int, Any] = {}  # of the gradients that were clipped, for each set of weights
         self._scaler: Callable[[], Any] | None = None
         self._offer: tuple[Any, dict[str, Any]] | None = None
         self._script_names: set[str] = set()  # the script's own values win over those found for it
@@ -43,9 +48,35 @@ class Steps:
     def script_counts(self) -> bool:
         return self._counter is _Counter.SCRIPT
 
+    @property
+    def is_offering(self) -> bool:
+        return self._offer is not None
+
     def expect_script(self) -> None:
         if self._counter is _Counter.HOOKS:
             self._counter = _Counter.UNDECIDED
+
+    def note_backward(self, loss: Any, loader: Hashable, rows: int) -> None:
+        """While the loss still has its graph. `loader` has given a new batch for it, or is None."""
+        self._accumulation.add(
+            loss, loader, is_scaled=self._scaler is not None and self._is_scaled(), rows=rows
+        )
+
+    def note_value(self, loss: Any, value: Any) -> None:
+        """They differ if the script has passed `backward` a weight."""
+        if self._accumulation.is_looking and type(value) is float and (plain := tensors.weighted_copy(loss)):
+            self._accumulation.note_weight(value / plain)
+
+    def note_norm(self, norm: Any, part: int) -> None:
+        if len(self._norms) < _MAX_NORMS:
+            self._norms[part] = norm
+
+    def take_norm(self) -> Any:
+        if not self._norms:
+            return None
+        norms = self._norms
+        self._norms = {}
+        return tensors.norm_of(list(norms.values()))
 
     def add_loss(self, loss: Any) -> None:
         if loss is not None:
@@ -53,26 +84,28 @@ class Steps:
 
     def drop_loss(self) -> None:
         self._loss = None
+        self._accumulation.reset()
 
     def note_scaler(self, scaler: Any) -> None:
         self._scaler = weakref.ref(scaler)
 
     def unscaled(self, loss: Any) -> Any:
-        scaler = self._scaler and self._scaler()
-        own = {} if scaler is None else modules.fields(scaler)
-        if loss is None or not own.get("_enabled") or own.get("_scale") is None:
+        if loss is None or not self._is_scaled():
             return loss
-        scale = own["_scale"]
+        assert self._scaler
+        scale = modules.fields(self._scaler())["_scale"]
         return tensors.divide(loss, float(tensors.number_in(scale)) if scale.is_cpu else scale)
 
     def take_loss(self) -> Any:
         loss = self._loss if self._scaler is None else self.unscaled(self._loss)
         self._loss = None
         self._scaler = None
-        return loss
+        return self._accumulation.finish(loss)
 
-    def end(self, loss: Any, rate: Any) -> None:
-        metrics = {} if rate is None or "lr" in self._script_names else {"lr": rate}
+    def end(self, loss: Any, metrics: dict[str, Any]) -> None:
+        """Takes over `metrics`."""
+        for name in self._script_names.intersection(metrics) if self._script_names else ():
+            del metrics[name]
         if self._counter is _Counter.HOOKS:
             self._record(loss, metrics)
         else:
@@ -135,6 +168,11 @@ class Steps:
                 for name in self._script_names.intersection(entry.arrived) if self.script_counts else ():
                     del entry.arrived[name]
                 self._logbook.add(entry)
+
+    def _is_scaled(self) -> bool:
+        scaler = self._scaler and self._scaler()
+        own = {} if scaler is None else modules.fields(scaler)
+        return bool(own.get("_enabled")) and own.get("_scale") is not None
 
     def _record(self, loss: Any, metrics: dict[str, Any], step: Any = None) -> None:
         self._recorder.step(loss, step, metrics)

@@ -1,6 +1,7 @@
 """Walks torch's modules and optimizers. `parameters()` and its kin may be the script's own methods."""
 
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,6 +47,11 @@ def groups(optimizer: Any) -> list[dict[str, Any]]:
 def parameters_of(optimizer: Any) -> Iterator[Any]:
     every = itertools.chain.from_iterable(group["params"] for group in groups(optimizer))
     return itertools.islice(every, _MAX_PARAMETERS)
+
+
+def holds_weights(optimizer: Any) -> bool:
+    """Not so one that optimizes an input, as an attack or a style transfer does."""
+    return objects.is_a(next(parameters_of(optimizer), None), sys.modules["torch"].nn.Parameter)
 
 
 def has_gradient(optimizer: Any, limit: int = _MAX_PARAMETERS) -> bool:

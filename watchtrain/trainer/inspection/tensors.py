@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -67,6 +68,17 @@ def weighted_copy(tensor: Any, weight: Any = 1.0) -> Any:
             return (tensor.detach().float() * weight).reshape(())
 
 
+def value_of(tensor: Any) -> Any:
+    """As `weighted_copy`, but a GPU's tensor is not copied: for those that nothing changes afterwards."""
+    tensor = plain(tensor)
+    if tensor is None or tensor.numel() != 1 or is_capturing(tensor):
+        return None
+    if tensor.is_cpu:
+        return float(number_in(tensor))
+    with unobserved():
+        return tensor.detach()
+
+
 def add(first: Any, second: Any) -> Any:
     """Of two values that `weighted_copy` has given."""
     if type(first) is float and type(second) is float:
@@ -83,6 +95,17 @@ def divide(first: Any, second: Any) -> Any:
         return first / second
     with unobserved():
         return first / _beside(second, first)
+
+
+def norm_of(norms: list[Any]) -> Any:
+    """Of values that `value_of` has given."""
+    if len(norms) == 1:
+        return norms[0]
+    if all(type(norm) is float for norm in norms):
+        return math.hypot(*norms)
+    on_gpu = [norm for norm in norms if type(norm) is not float]
+    with unobserved():
+        return sys.modules["torch"].stack([_beside(norm, on_gpu[0]) for norm in on_gpu]).norm()
 
 
 def _beside(value: Any, other: Any) -> Any:
@@ -105,6 +128,15 @@ def checksum(tensor: Any) -> Any:
             rows = _MAX_SUMMED_VALUES * tensor.size(0) // tensor.numel()
             tensor = tensor[:rows] if rows else tensor[0]
         return weighted_copy(tensor.float().abs().sum())
+
+
+def is_tracing() -> bool:
+    """With fake tensors or proxies, as in export, nothing is being trained."""
+    native = sys.modules["torch"]._C
+    if not native._len_torch_dispatch_stack():
+        return False
+    keys = native._TorchDispatchModeKey
+    return any(native._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
 
 
 def is_capturing(tensor: Any) -> bool:
@@ -140,6 +172,18 @@ def tensors_in(batch: Any, depth: int = _MAX_DEPTH) -> list[Any]:
 
 def shapes_of(tensors: list[Any]) -> Shapes:
     return tuple([tensor.shape for tensor in tensors if not tensor.is_nested])
+
+
+def rows_of(shapes: Shapes) -> int:
+    """How many samples a model's inputs have. One without a batch dimension is a single sample."""
+    if not shapes or len(shapes[0]) < 2:
+        return 1
+    rows, columns = shapes[0][:2]
+    # Where time comes first, a recurrent state or a second sequence shares only the second size.
+    for other in shapes[1:]:
+        if len(other) == 3 and other[0] != rows and other[1] == columns != other[2]:
+            return int(columns)
+    return int(rows)
 
 
 def size_of(tensors: list[Any]) -> int:

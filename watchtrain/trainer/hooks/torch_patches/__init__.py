@@ -5,6 +5,8 @@ out those within them: a loader within a dataset, a backward pass within a check
 
 Most lie below the public function: scripts import that by name, pickle it, and TorchScript and the
 compiler know it by its identity.
+
+Two kinds come and go, and have a module each: `forward_hook` and `loss_taps`.
 """
 
 import sys
@@ -13,9 +15,10 @@ from time import monotonic
 from typing import Any
 
 from watchtrain.common.user_code import outward
-from watchtrain.trainer.events import Events, ModelCall
-from watchtrain.trainer.faults import warn_of_fault
+from watchtrain.trainer.events import Events
 from watchtrain.trainer.hooks.patching import Patches
+from watchtrain.trainer.hooks.torch_patches.forward_hook import ForwardHook, emit_forward
+from watchtrain.trainer.hooks.torch_patches.loss_taps import LossTaps
 from watchtrain.trainer.inspection import graphs, modules, tensors
 from watchtrain.trainer.recorder import Recorder
 
@@ -27,10 +30,6 @@ _SAVERS = (
 )
 # Another thread is followed once the first has made no backward pass for this long.
 _THREAD_HANDOVER_SECONDS = 1.0
-_HOOK_KEY = -0x77617463  # torch counts its own hooks from zero
-# A call that the forward hook sees costs about 2.5 µs, so these are half a percent of a core.
-_EXTRA_CALLS_PER_SECOND = 2000
-_MAX_EXTRA_CALLS = 20_000
 
 
 class TorchPatches:
@@ -39,6 +38,7 @@ class TorchPatches:
         self._events = events
         self._recorder = recorder
         self._forward_hook = ForwardHook(events, recorder)
+        self.loss_taps = LossTaps(events, recorder)
         self._in_loader = False
         self._in_backward = False
         self._backward_time: float | None = None
@@ -56,6 +56,8 @@ class TorchPatches:
         on_import("torch", "the losses", self._patch_autograd)
         on_import("torch", "the optimizer's steps", self._patch_optimizers)
         on_import("torch", "the loss scale", self._patch_scaler)
+        on_import("torch", "the gradient norm", self._patch_clipping)
+        on_import("torch.distributed.fsdp", "the gradient norm", self._patch_sharded_clipping)
         on_import("torch", "the loading of checkpoints", self._patch_loading)
         on_import("torch._dynamo", "the compiled code", self._patch_compiler)
         for module, name in _SAVERS:
@@ -71,6 +73,7 @@ class TorchPatches:
 
     def close(self) -> None:
         self._forward_hook.detach()
+        self.loss_taps.close()
 
     def _is_training_thread(self) -> bool:
         return threading.get_ident() == self._recorder.thread
@@ -138,7 +141,7 @@ class TorchPatches:
     ) -> Any:
         """Both `backward` and `autograd.grad` come here. Checkpointing comes again, within the first."""
         torch = sys.modules["torch"]
-        if self._in_backward or not losses or not tensors.is_tensor(losses[0]) or _is_tracing(torch):
+        if self._in_backward or not losses or not tensors.is_tensor(losses[0]) or tensors.is_tracing():
             return None
         with torch._C.DisableTorchFunction():
             loss = losses[0]
@@ -181,6 +184,32 @@ class TorchPatches:
             return False
         self._recorder.follow_thread(threading.get_ident())
         return True
+
+    # Clipping
+
+    def _patch_clipping(self, torch: Any) -> None:
+        clipping = torch.nn.utils.clip_grad
+        if hasattr(clipping, "_clip_grads_with_norm_"):
+            self.patches.around(clipping, "_clip_grads_with_norm_", self._before_clip)
+        else:  # before torch 2.6 there is no function below the public one
+            self.patches.around(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: True, self._after_clip)
+
+    def _patch_sharded_clipping(self, fsdp: Any) -> None:
+        model = fsdp.FullyShardedDataParallel
+        self.patches.around(model, "clip_grad_norm_", lambda *_, **__: True, self._after_clip)
+
+    def _before_clip(self, parameters: Any, max_norm: Any, total_norm: Any, *_: Any, **__: Any) -> None:
+        first = parameters[0] if type(parameters) is list and parameters else None
+        self._note_norm(total_norm, 0 if first is None else id(first))
+
+    def _after_clip(self, _: bool, total_norm: Any, error: type | None) -> None:
+        self._note_norm(total_norm, 0)
+
+    def _note_norm(self, norm: Any, part: int) -> None:
+        if tensors.is_tensor(norm) and self._is_training_thread() and not tensors.is_tracing():
+            with sys.modules["torch"]._C.DisableTorchFunction():
+                if (value := tensors.value_of(norm)) is not None:
+                    self._events.on_clipped(value, part)
 
     # Updates
 
@@ -239,7 +268,7 @@ class TorchPatches:
 
     def _update(self, optimizer: Any) -> None:
         torch = sys.modules["torch"]
-        if (self._backward_time is not None and not self._is_training_thread()) or _is_tracing(torch):
+        if (self._backward_time is not None and not self._is_training_thread()) or tensors.is_tracing():
             return
         with torch._C.DisableTorchFunction():
             first = next(modules.parameters_of(optimizer), None)
@@ -251,13 +280,19 @@ class TorchPatches:
 
     def _patch_loading(self, torch: Any) -> None:
         self.patches.around(torch.serialization, "_load", self._before_load, self._after_load)
+        self.patches.around(torch.optim.Optimizer, "load_state_dict", _first_argument, self._after_restoring)
 
     def _before_load(self, *_: Any, **__: Any) -> bool | None:
         return True if self._is_training_thread() and not self._in_loader else None
 
-    def _after_load(self, _: bool, __: Any, error: type | None) -> None:
+    def _after_load(self, _: bool, loaded: Any, error: type | None) -> None:
         if error is None:
-            self._events.on_load()
+            self._events.on_load(loaded)
+
+    def _after_restoring(self, optimizer: Any, _: Any, error: type | None) -> None:
+        if error is None and self._is_training_thread():
+            with sys.modules["torch"]._C.DisableTorchFunction():
+                self._events.on_optimizer_restored(optimizer)
 
     def _before_save(self, saved: Any = None, *_: Any, **__: Any) -> bool | None:
         torch = sys.modules["torch"]
@@ -288,13 +323,15 @@ class TorchPatches:
 
     def _make_way_for_compiler(self, dynamo: Any) -> None:
         """The compiler would trace a global forward hook, and guard on it."""
+        self.loss_taps.make_way_for_compiler()
         if self._has_compiled:
             return
         self._has_compiled = True
         self._forward_hook.detach()
         self.patches.hide_from_compiler(dynamo)
         self.patches.around(dynamo.convert_frame, "_compile", self._before_compile, self._after_compile)
-        self.patches.around(dynamo.eval_frame.OptimizedModule, "__call__", self._before_compiled_call)
+        compiled = dynamo.eval_frame.OptimizedModule
+        self.patches.around(compiled, "__call__", self._before_compiled_call, self._after_compiled_call)
         self._events.on_forwards_hidden()
 
     def _before_compile(self, *_: Any, **__: Any) -> float | None:
@@ -305,100 +342,17 @@ class TorchPatches:
 
     def _after_compile(self, began: float, *_: Any) -> None:
         self._in_compiler = False
+        self.loss_taps.come_back()
         self._events.on_compiled(monotonic() - began)
 
-    def _before_compiled_call(self, module: Any, /, *args: Any, **_: Any) -> None:
-        if self._is_training_thread() and not self._in_loader and not self._in_backward:
-            _emit_forward(self._events, module, args)
+    def _before_compiled_call(self, module: Any, /, *args: Any, **_: Any) -> Any:
+        if not self._is_training_thread() or self._in_loader or self._in_backward:
+            return None
+        emit_forward(self._events, module, args)
+        return (module, args) if self.loss_taps.hears_modules else None
 
-
-class ForwardHook:
-    """A global forward pre-hook that sees the script's own calls of modules.
-
-    While it is there, torch takes a slower path for every module. So it removes itself at the first
-    call, and the next fetch, backward pass or update puts it back. It stays longer where a listener
-    asks for the next call too, within a budget. Nothing is stored on a module.
-    """
-
-    def __init__(self, events: Events, recorder: Recorder) -> None:
-        self._events = events
-        self._recorder = recorder
-        self._hooks: dict[int, Any] | None = None
-        self._call_code: Any = None  # of the function through which torch calls every module
-        self._extra_calls = float(_MAX_EXTRA_CALLS)
-        self._refilled = monotonic()
-
-    def attach(self, torch: Any) -> None:
-        self._hooks = torch.nn.modules.module._global_forward_pre_hooks
-        self._call_code = torch.nn.Module._call_impl.__code__
-        self.arm()
-
-    def detach(self) -> None:
-        hooks = self._hooks
-        self._hooks = None
-        if hooks is not None:
-            hooks.pop(_HOOK_KEY, None)
-
-    def arm(self) -> None:
-        if self._hooks is not None:
-            self._hooks[_HOOK_KEY] = self._called
-
-    def arm_if_alone(self) -> None:
-        """The training thread may be going through the script's own global hooks, if it has any."""
-        if self._hooks is not None and not self._hooks:
-            self._hooks[_HOOK_KEY] = self._called
-
-    def disarm(self) -> None:
-        if self._hooks is not None:
-            self._hooks.pop(_HOOK_KEY, None)
-
-    def _called(self, module: Any, args: tuple[Any, ...]) -> None:
-        try:
-            is_ours = threading.get_ident() == self._recorder.thread and not self._recorder.fetching
-            own = modules.fields(module)
-            is_model = own.get("_modules") or own.get("_parameters")  # not a loss function or a transform
-            wants_more = True
-            if is_ours and is_model and not self._is_nested():
-                wants_more = _emit_forward(self._events, module, args)
-            if not (wants_more and self._spend_one_call()):
-                self.disarm()
-        except Exception as error:
-            self.detach()
-            warn_of_fault(error, "the forward passes")
-
-    def _is_nested(self) -> bool:
-        calls = 0
-        frame: Any = sys._getframe(2)
-        while frame is not None and calls < 2:
-            calls += frame.f_code is self._call_code
-            frame = frame.f_back
-        return calls == 2
-
-    def _spend_one_call(self) -> bool:
-        if self._extra_calls < 1:
-            now = monotonic()
-            self._extra_calls = min((now - self._refilled) * _EXTRA_CALLS_PER_SECOND, _MAX_EXTRA_CALLS)
-            self._refilled = now
-        self._extra_calls -= 1
-        return self._extra_calls >= 1
-
-
-def _emit_forward(events: Events, module: Any, args: tuple[Any, ...]) -> bool:
-    torch = sys.modules["torch"]
-    if torch._C._get_tracing_state() or _is_tracing(torch):
-        return False
-    with torch._C.DisableTorchFunction():
-        return events.on_forward(
-            ModelCall(module, args, torch.is_grad_enabled(), modules.is_training(module))
-        )
-
-
-def _is_tracing(torch: Any) -> bool:
-    """With fake tensors or proxies, as in export, nothing is being trained."""
-    if not torch._C._len_torch_dispatch_stack():
-        return False
-    keys = torch._C._TorchDispatchModeKey
-    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
+    def _after_compiled_call(self, call: tuple[Any, Any], output: Any, error: type | None) -> None:
+        self.loss_taps.module_returned(*call, output)
 
 
 def _steps_under_way() -> int:
