@@ -1,10 +1,11 @@
 import pytest
 
-from tests.support.streams import FakeHost
+from tests.support.streams import START, FakeHost
 from watchtrain.records import tables
-from watchtrain.records.lifecycle import PassLength
+from watchtrain.records.lifecycle import Deadline, PassLength
 from watchtrain.records.progress import InferredLength
 from watchtrain.report import status
+from watchtrain.rules import time_limit
 
 
 def run_of(steps, *facts):
@@ -42,3 +43,13 @@ def test_the_place_in_the_epoch_follows_the_batches_where_the_loops_are_unknown(
     host.steps(10, seconds=1.0, loss=1.0)
     host.heartbeat(batches=20)
     assert status.eta(host.run) == "epoch 2 at 25%, ends in 30 s"
+
+
+@pytest.mark.parametrize(("source", "kinds"), [("loops", ["time-limit"]), ("schedule", []), ("bar", [])])
+def test_only_a_total_that_the_loops_show_can_outlast_the_job(source, kinds):
+    host = FakeHost(rules=time_limit.RULES)
+    host.add(Deadline(START + 3600), InferredLength(0, 7200, source))
+    for _ in range(6):
+        host.steps(5, seconds=1.0)
+        host.judge()
+    assert list(host.firing) == kinds

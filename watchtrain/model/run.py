@@ -78,12 +78,14 @@ class Run:
         return plan.name if plan else self.id
 
     @property
+    def planned_steps(self) -> int | None:
+        """As the script or a framework gave it. Only this total may silence or delay a finding."""
+        plan = self.lead.fact(Plan) if self.lead else None
+        return plan.total_steps if plan else None
+
+    @property
     def total_steps(self) -> int | None:
-        """As the script or a framework gave it, or else as its loops show."""
-        if self.lead is None:
-            return None
-        plan = self.lead.fact(Plan)
-        return (plan.total_steps if plan else None) or inferred_total(self.lead)
+        return self.planned_steps or (inferred_total(self.lead) if self.lead else None)
 
     @property
     def step(self) -> int:

@@ -9,6 +9,7 @@ from watchtrain.model.run import Run
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.lifecycle import Deadline
+from watchtrain.records.progress import InferredLength
 from watchtrain.rules.rule import Context, Rule
 
 # The limits are judgements, unless a comment gives their source.
@@ -50,6 +51,9 @@ def _check(context: Context) -> Iterator[Finding]:
     eta = timing.eta_seconds(run)
     if left is None or not eta or left < -_OVERDUE_SECONDS or run.lead is None or run.total_steps is None:
         return
+    length = run.lead.fact(InferredLength)
+    if not run.planned_steps and length and length.source != "loops":
+        return  # a schedule or a bar does not rule out that the run stops early
     pace = timing.pace_in_attempt(run.lead)
     if pace is None or pace.steps < _MIN_STEPS or pace.steps * pace.step_seconds < _MIN_SECONDS:
         return

@@ -83,7 +83,7 @@ class Forecaster:
         )
         if growth is None:
             return None
-        eta = timing.eta_seconds(self._context.run)
+        eta = timing.eta_seconds(self._context.run) if self._context.run.planned_steps else None
         if eta is not None and growth.seconds_to_full > eta * (_ETA_CLEARS_AT if reported else 1):
             return None
         margin_seconds = _CACHE_MARGIN * full_bytes / growth.bytes_per_second

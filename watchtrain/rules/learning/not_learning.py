@@ -188,7 +188,7 @@ def _has_had_time(context: Context, curves: Curves, loss: Curve, rates: list[Cur
     if curves.is_by_epoch(loss):
         return True
     least = _LIVE_STEPS if guessing else _LIVE_STEPS_AT_ANY_LEVEL
-    live_steps = min(max((context.run.total_steps or 0) * _WAIT_SHARE_OF_RUN, least), _MAX_WAIT_STEPS)
+    live_steps = min(max((context.run.planned_steps or 0) * _WAIT_SHARE_OF_RUN, least), _MAX_WAIT_STEPS)
     return bool(loss.steps[-1] - loss.steps[0] + 1 >= (_FINAL_STEPS if context.final else live_steps))
 
 

@@ -78,7 +78,7 @@ class ValueReader:
             return ()
         try:
             return self._note_object(scope, path, value, _kind_of(cls))
-        except (RuntimeError, ValueError, OverflowError, TypeError):
+        except (RuntimeError, ValueError, OverflowError, TypeError, AttributeError):
             return ()  # a nested tensor has no shape, and another thread may change a dict
 
     def _note_object(self, scope: Scope, path: str, value: Any, kind: str) -> Iterable[tuple[Any, Any]]:
