@@ -11,7 +11,7 @@ from watchtrain.model.rank import Rank
 from watchtrain.records import tables
 from watchtrain.records.findings import Finding
 from watchtrain.records.hardware import Gpu
-from watchtrain.records.stacks import Frame, Site
+from watchtrain.records.stacks import COMPILED, COMPILING, Frame, Site
 from watchtrain.rules.hardware.gpus import GpuState, TrainingTime, gpu_state, gpus_in_use
 from watchtrain.rules.rule import Context
 
@@ -112,7 +112,7 @@ def _cause(rank: Rank, since: float, use: float) -> tuple[str, str, Frame | None
 
 def _is_host_work(site: Site) -> bool:
     """Time at one of the user's lines in a training step, which goes neither to batches nor to torch."""
-    is_torch = site.inside or site.call.startswith(("torch.", "Tensor."))
+    is_torch = site.inside or site.call.startswith(("torch.", "Tensor.", COMPILED, COMPILING))
     return site.frame.own and site.phase == tables.TRAINING and not (site.fetching or is_torch)
 
 
