@@ -35,6 +35,7 @@ class WatchtrainCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
 class _Transformers(Follower):
     def __init__(self, run: FrameworkRun) -> None:
         super().__init__(run)
+        self._epoch: Any = None  # the latest that was logged
         run.patch(f"{_TRAINER}.training_step", lambda *_, **__: True, self._after_batch)
         for method, phase in _PHASE_METHODS.items():
             run.time_as(phase, f"{_TRAINER}.{method}")
@@ -44,7 +45,12 @@ class _Transformers(Follower):
 
     def on_log(self, logs: Any = None, **_: Any) -> None:
         names = [name for name in logs or () if name not in _LEFT_OUT and not name.endswith(_SPEEDS)]
-        self.run.log({name: logs[name] for name in names})
+        values = {name: logs[name] for name in names}
+        # Validation repeats its step's epoch, and a name that comes again would get a row of its own.
+        if "epoch" in values and values["epoch"] == self._epoch:
+            del values["epoch"]
+        self._epoch = values.get("epoch", self._epoch)
+        self.run.log(values)
 
     def on_train_end(self, **_: Any) -> None:
         self.run.end_fit()

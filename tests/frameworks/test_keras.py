@@ -38,7 +38,9 @@ print(json.dumps([{name: first[name] + further[name] for name in first}, tested,
 """
 
 
-@pytest.mark.parametrize(("backend", "callback"), [("torch", "added"), ("torch", "own"), ("jax", "added")])
+@pytest.mark.parametrize(
+    ("backend", "callback"), [("torch", "added"), ("torch", "own"), ("jax", "added"), ("tensorflow", "own")]
+)
 def test_curves_equal_what_keras_prints(follow, backend, callback):
     (history, tested, resumed), run, second = follow(
         MODEL + FITS,
