@@ -147,7 +147,7 @@ class LossTaps:
         self._step_out()
 
     def come_back(self) -> None:
-        if self._wishes is None or self._standing:
+        if self._wishes is None or self._standing or "torch" not in sys.modules:
             return
         torch = sys.modules["torch"]
         self.hears_modules, hears_reductions, _ = self._wishes
@@ -160,7 +160,9 @@ class LossTaps:
         if self.hears_modules:
             torch.nn.modules.module._global_forward_hooks[HOOK_KEY] = self.module_returned
         for name in ("mean", "sum") if hears_reductions else ():
-            self._step_in(torch, name, self._reduction_returned)
+            # Lightning asks whether a logged value's reduction `is torch.mean`, and would then log another.
+            if "lightning" not in sys.modules and "pytorch_lightning" not in sys.modules:
+                self._step_in(torch, name, self._reduction_returned)
             self._step_in(torch.Tensor, name, self._reduction_returned)
 
     def module_returned(self, module: Any, args: Any, output: Any) -> None:
