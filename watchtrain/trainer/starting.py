@@ -66,6 +66,13 @@ def begin_first() -> "Session | None":
         return None if _has_begun else begin(auto=True)
 
 
+def begin_unless(is_running: Callable[[], object], name: str | None) -> None:
+    """For a framework. Standby's timer may be halfway through beginning the run that it is to join."""
+    with _lock:
+        if not is_running():
+            begin(name, auto=True)
+
+
 def _begin(
     name: str | None, total_steps: int | None, options: tuple[Any, ...], *, auto: bool, by_script: bool
 ) -> "Session | None":
