@@ -89,7 +89,7 @@ def _run(path):
     events = Events()
     status_page = StatusPage()
     recorder = Recorder(outbox, status_page, events)
-    observers = Observers(recorder, events, Address(0, ""))
+    observers = Observers(recorder, events, Address(0, ""), begin_next=lambda: None)
     observers.install_hooks()
     try:
         runpy.run_path(str(path), run_name="__main__")
