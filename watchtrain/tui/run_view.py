@@ -9,6 +9,7 @@ import numpy as np
 from watchtrain.charts.buckets import Blocks
 from watchtrain.common import formatting, metric_names
 from watchtrain.model import timing
+from watchtrain.model.call_tree import Node, call_trees
 from watchtrain.model.rank import Rank
 from watchtrain.model.run import Run
 from watchtrain.records import tables
@@ -24,6 +25,8 @@ from watchtrain.tui.theme import Color, series_color
 # The script's steps are those that it gives its own logger, such as an agent's steps in its environment.
 Axis = Literal["steps", "script steps", "time"]
 AXES: tuple[Axis, ...] = get_args(Axis)
+
+_MAX_PERIODS_KEPT = 16  # bounds the memory while the user zooms about in an ended run
 
 
 class Marks(NamedTuple):
@@ -171,6 +174,7 @@ class RunView:
         )
         self.blocks: dict[str, Blocks] = earlier.blocks if earlier else defaultdict(Blocks)  # by metric
         self._marks: dict[Axis, list[Marks]] = {}
+        self._hot_lines: dict[tuple[float, float], list[Node]] = {}
         self._script_steps: dict[str, Floats] = {}
 
     @property
@@ -218,6 +222,17 @@ class RunView:
         """A rank may have got one step further than the one that they all wait for."""
         stalls = (found for found in self.findings if found.active and found.kind == "stall")
         return any(stall.step is None or rank.step <= stall.step + 1 for stall in stalls)
+
+    def hot_lines(self, period: tuple[float, float]) -> list[Node]:
+        """By seconds, since the trainer's shares and the workers' are shares of different wholes."""
+        if period not in self._hot_lines:
+            if len(self._hot_lines) >= _MAX_PERIODS_KEPT:
+                self._hot_lines.clear()
+            roots = [
+                root for worker in (False, True) for root in call_trees(self.lead, *period, worker=worker)
+            ]
+            self._hot_lines[period] = sorted(roots, key=lambda root: -root.seconds)
+        return self._hot_lines[period]
 
     def script_steps(self, metric: str) -> Floats:
         """One for each of the metric's values."""

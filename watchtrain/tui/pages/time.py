@@ -10,7 +10,7 @@ from textual.containers import Horizontal, Vertical
 from watchtrain.charts.scales import clock
 from watchtrain.common import formatting
 from watchtrain.model import timing
-from watchtrain.model.call_tree import Node, call_trees
+from watchtrain.model.call_tree import Node
 from watchtrain.records import tables
 from watchtrain.records.stacks import Site
 from watchtrain.report.time_split import LABELS, STEP_PARTS
@@ -135,9 +135,7 @@ class TimePage(ChartPage):
 
     def _draw_hot_lines(self, period: tuple[float, float]) -> None:
         view = self.state.first
-        roots = [root for worker in (False, True) for root in call_trees(view.lead, *period, worker=worker)]
-        # By seconds, since the trainer's shares and the workers' are shares of different wholes.
-        roots.sort(key=lambda root: -root.seconds)
+        roots = view.hot_lines(period)
         rows = self._tree.of(roots)
         cursor = self._cursor_in(rows)
         self._rows = rows
