@@ -18,6 +18,8 @@ _MIN_ETA_STEPS = 10
 _MAX_ROWS_SUMMED = 50_000
 # The GPU's timer covers only some steps, and less time than this is too small a sample.
 _MIN_GPU_TIMED_SECONDS = 0.5
+# The dashboard asks at every frame, so in a larger job some ranks stand for all.
+_MAX_RANKS_SUMMED = 17
 
 
 class TimeSplit(NamedTuple):
@@ -159,10 +161,18 @@ def compute_parts(rank: Rank, start: float = -math.inf, end: float = math.inf) -
     return {name: seconds for name, seconds in parts.items() if seconds is not None}
 
 
-def samples_per_second(rank: Rank, start: float = -math.inf, end: float = math.inf) -> float | None:
-    """While training, for this rank alone."""
-    samples = rank.counter_total("samples", start, end)
-    steps = pace(rank, start, end)
+def samples_per_second(run: Run, recent_seconds: float = math.inf) -> float | None:
+    """While training, of all ranks together. Those that count no samples, as in a pipeline, add none."""
+    ranks = run.current_ranks
+    some = ranks[:: len(ranks) // _MAX_RANKS_SUMMED + 1]
+    rates = [_samples_per_second(rank, recent_seconds) or 0.0 for rank in some]
+    return sum(rates) * len(ranks) / len(some) if any(rates) else None
+
+
+def _samples_per_second(rank: Rank, recent_seconds: float) -> float | None:
+    start = (rank.history.pace.last("time") or 0.0) - recent_seconds
+    samples = rank.counter_total("samples", start)
+    steps = pace(rank, start) if samples else None
     return samples / (steps.step_seconds * steps.steps) if samples and steps and steps.step_seconds else None
 
 

@@ -34,6 +34,7 @@ KINDS = {
     # As long again as the rule itself waits, at most, for a spike of the loss to pass.
     "divergence": Kind(causes=("non-finite",), in_logs=True, may_stop=True, recovery_steps=500),
     "not-learning": Kind(causes=("non-finite", "divergence"), in_logs=True, may_stop=True),
+    "reward-collapse": Kind(causes=("non-finite", "divergence"), in_logs=True),
     "skipped-backward": Kind(may_stop=True),
     "validation-with-grad": Kind(may_stop=True),
     "validation-in-train-mode": Kind(),

@@ -137,7 +137,7 @@ def compare(a: Run, b: Run) -> Comparison:
             *(side.seconds and side.steps_per_epoch and side.seconds * side.steps_per_epoch for side in sides)
         ),
         Pair(*(side.steps_per_epoch for side in sides)),
-        Pair(*(timing.samples_per_second(side.rank) for side in sides)),
+        Pair(timing.samples_per_second(a), timing.samples_per_second(b)),
         Pair(*(side.start_up_seconds for side in sides)),
         {name: Pair(*(found.get(name) for found in memories)) for name in memories[0] | memories[1]},
         _losses(a, b),

@@ -34,7 +34,7 @@ def heading(run: Run) -> Iterator[str]:
     ran = formatting.duration(timing.wall_seconds(lead)) if opening.timed else ""
     job = f"job {opening.job}" if opening.job else ""
     started = f"started {layout.clock(lead.attempts[0][0].time)}" if opening.timed and lead.attempts else ""
-    samples = timing.samples_per_second(lead)
+    samples = timing.samples_per_second(run)
     throughput = f"{formatting.number(samples)} samples/s" if samples else ""
     for parts in (
         [f"{run.name}: {run.state}", progress(run), ran, eta(run)],

@@ -67,7 +67,7 @@ def report_json(run: Run, found: list[FindingGroup]) -> dict[str, Any]:
             "wall_seconds": timing.wall_seconds(lead) if opening.timed else None,
             "step_seconds": pace and pace.step_seconds,
             "wait_seconds": pace and pace.wait_seconds,
-            "samples_per_second": timing.samples_per_second(lead),
+            "samples_per_second": timing.samples_per_second(run),
             "epochs": len(lead.table(tables.EPOCHS)),
             "traceback": failure and failure.traceback,
             "notices": run.notices,

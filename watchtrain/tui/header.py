@@ -120,8 +120,7 @@ def _figures(view: RunView, width: int) -> _Items:
     run = view.run
     opening = view.lead.host.opening
     pace = timing.recent_pace(view.lead)
-    last = view.lead.history.pace.last("time") or 0.0
-    samples = timing.samples_per_second(view.lead, last - _SAMPLES_SECONDS)
+    samples = timing.samples_per_second(run, _SAMPLES_SECONDS)
     ranks_and_nodes = status.ranks_and_nodes(run)
     items: _Items = []
     if total := run.total_steps:
@@ -129,7 +128,7 @@ def _figures(view: RunView, width: int) -> _Items:
         items.append((4, [(f"{min(run.step * 100 // total, 999)}%", Color.TEXT)]))
     if pace:
         items.append((3, [(formatting.duration(pace.step_seconds), Color.TEXT), ("/step", Color.MUTED)]))
-    if samples and not ranks_and_nodes:
+    if samples:
         figure = f"{samples:,.0f}" if samples >= 10 else f"{samples:.2g}"
         items.append((9, [(figure, Color.TEXT), (" samples/s", Color.MUTED)]))
     items += [(1, _time_left(view)), (2, _activity(view, pace))]

@@ -4,6 +4,8 @@ expect: memory-leak
 names: outputs
 """
 
+import time
+
 import lightning
 import torch
 import torch.nn.functional as F
@@ -21,6 +23,7 @@ class Model(lightning.LightningModule):
         predictions = self.net(batch[0])
         loss = F.mse_loss(predictions, batch[1])
         self.outputs.append({"loss": loss, "predictions": predictions})  # cause
+        time.sleep(0.005)
         return loss
 
     def configure_optimizers(self):

@@ -3,7 +3,7 @@
 Imports are relative, since play.py must not put the folder that holds watchtrain on its path.
 """
 
-from . import children, compilers, loops, process, references, user_code, variables, wrapping  # noqa: F401
+from . import children, compilers, loops, process, references, user_code, validation, variables, wrapping  # noqa: F401
 from .registry import SCENARIOS
 
 __all__ = ["SCENARIOS"]

@@ -54,9 +54,10 @@ class Job:
     def validate(self):
         self.model.eval()
         with torch.no_grad():
-            outputs = [self.forward(inputs) for inputs, _ in self.watch.wrap(self.loader, phase="validation")]
+            batches = self.watch.wrap(self.loader, phase="validation")
+            losses = [nn.functional.mse_loss(self.forward(inputs), targets) for inputs, targets in batches]
         self.model.train()
-        print("validation", torch.cat(outputs).sum().item())
+        print("validation", sum(losses).item())
 
     def fit(self, epochs=EPOCHS):
         """Validates halfway and at the end."""

@@ -37,6 +37,7 @@ class Roles(NamedTuple):
     validation: list[str]
     rates: list[str]
     scores: list[str]
+    rewards: list[str]
 
 
 class Curves:
@@ -57,8 +58,12 @@ class Curves:
         return Curve(steps, times, values.clip(-_MAX_VALUE, _MAX_VALUE))
 
     def validations(self, name: str) -> Curve:
-        """One value for each pass, also where a script repeats the latest at every step."""
+        """One value for each pass, also where a script logs each batch, or repeats a value at every step."""
         curve = self[name]
+        starts = np.flatnonzero(np.diff(curve.steps, prepend=np.nan) != 0)
+        if len(starts) < len(curve.steps):
+            means = np.add.reduceat(curve.values, starts) / np.diff(starts, append=len(curve.steps))
+            curve = Curve(curve.steps[starts], curve.times[starts], means)
         return select(curve, np.diff(curve.values, prepend=np.nan) != 0)
 
     @property
@@ -116,6 +121,7 @@ def _roles(metrics: tuple[str, ...]) -> Roles:
         metric_names.validation_losses(metrics),
         list(filter(metric_names.is_learning_rate, metrics)),
         list(filter(metric_names.is_validation_score, metrics)),
+        metric_names.rewards(metrics),
     )
     return Roles(*(found[:_MAX_CURVES_OF_A_KIND] for found in kinds))
 
