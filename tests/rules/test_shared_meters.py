@@ -123,3 +123,9 @@ def test_a_state_that_a_model_carries_over_is_not_put_down_to_its_input():
         actor.step(x)
     """
     assert "detach it after each step" in blamed("actor.state", textwrap.dedent(script))
+
+
+def test_a_graph_inside_a_librarys_model_is_not_put_down_to_any_call_on_it():
+    growth = VariableGrowth(0, "model.state", 0.0, "tensor", "chain", ("train.py",), "cpu", 90)
+    use = variable_use.use_of(growth, {"train.py": ast.parse("model.to(device)")})
+    assert (use.where, use.passed) == (None, "")

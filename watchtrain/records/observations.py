@@ -145,6 +145,10 @@ class ShapeCosts(NamedTuple):
     where: Frame | None = None
 
 
+# A library's object is taken for a meter if the script can hand it values through one of these.
+METER_METHODS = ("update", "add")
+
+
 @fact(54)
 class VariableGrowth(NamedTuple):
     """A variable that held more at the latest look than at the one before."""

@@ -8,6 +8,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from watchtrain.records.observations import METER_METHODS
 from watchtrain.records.stacks import Frame
 from watchtrain.rules.source_places import Place, assigned_by, called_name, frame_of
 
@@ -60,7 +61,7 @@ def caller_of_unread(subject: str, places: _Places) -> Caller | None:
         found = [
             _Handover(file, place, value, receiver, whole[:end], is_collection)
             for file, place, call in _calls(places)
-            if _is_same(receiver := _receiver(call, None), whole[:end])
+            if called_name(call) in METER_METHODS and _is_same(receiver := _receiver(call, None), whole[:end])
             for value, is_collection in _likely_values(call, _last_key(whole[end:]))
         ]
         if found:
@@ -115,7 +116,9 @@ def _as_caller(handover: _Handover, variable: _Path) -> Caller:
     key = _last_key(variable)
     stands_for_several = handover.is_collection or bool(_variable_keys(handover))
     text = ast.unparse(handover.value)
-    if not isinstance(handover.value, (ast.Name, ast.Attribute, ast.Subscript, ast.Call)):
+    if isinstance(handover.value, ast.Starred):
+        text = f"{ast.unparse(handover.value.value)}[0]"
+    elif not isinstance(handover.value, (ast.Name, ast.Attribute, ast.Subscript, ast.Call)):
         text = f"({text})"
     where = frame_of(handover.file, handover.place)
     return Caller(where, text, ast.unparse(key) if key and stands_for_several else "")

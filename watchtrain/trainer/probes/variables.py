@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from watchtrain.common import user_code
+from watchtrain.records.observations import METER_METHODS
 from watchtrain.trainer.inspection import graphs, objects, tensors
 from watchtrain.trainer.inspection.frame_variables import variables_of
 
@@ -45,7 +46,6 @@ _BUILT_IN: tuple[tuple[type, Kind], ...] = (
 _BASES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": deque, "set": set, "dict": dict}
 # Library objects in which users keep things of their own.
 _OPEN_CLASSES = frozenset(("Module", "Dataset", "DataLoader", "SimpleNamespace", "Namespace"))
-_METER_METHODS = ("update", "add")
 _MAX_METER_ENTRIES = 24
 _TORCH_FIELDS = frozenset(
     ("training", "_parameters", "_non_persistent_buffers_set", "sampler", "batch_sampler")
@@ -163,7 +163,7 @@ def _classify(cls: type) -> Kind:
     is_open = any(name in _OPEN_CLASSES for _, name in names)
     if is_open or _file_of(objects.module_name(cls)):
         return "object"
-    methods = (objects.members(base).get(name) for base in objects.bases(cls) for name in _METER_METHODS)
+    methods = (objects.members(base).get(name) for base in objects.bases(cls) for name in METER_METHODS)
     return "meter" if any(type(method) is types.FunctionType for method in methods) else ""
 
 
