@@ -370,6 +370,40 @@ EXACT = {
                     learn(x)
         fit()
         """),
+    "a break that else passes on": (4, """
+        step = 0
+        for epoch in range(1000):
+            for (x,) in loader:
+                learn(x)
+                step += 1
+                if step >= 100:
+                    break
+            else:
+                continue
+            break
+        """),
+    "a count that each epoch hands back": (25, """
+        def train(step):
+            for (x,) in loader:
+                learn(x)
+                step += 1
+                if step >= 100:
+                    break
+            return step
+        step = 0
+        for epoch in range(1000):
+            step = train(step)
+            if step >= 100:
+                break
+        """),
+    "the epoch as a label": (1, """
+        def train(batches, epoch):
+            bar = tqdm(batches, f"epoch {epoch}", file=io.StringIO())
+            for (x,) in bar:
+                learn(x)
+        for epoch in range(3):
+            train(loader, epoch)
+        """),
 }  # fmt: skip
 
 ROUGH = {
@@ -439,6 +473,18 @@ ROUGH = {
                 if step >= 60:
                     break
         """,
+    "two methods": """
+        class Trainer:
+            def warm_up(self):
+                for step in range(10):
+                    learn()
+            def train(self):
+                for step in range(200):
+                    learn()
+        trainer = Trainer()
+        trainer.warm_up()
+        trainer.train()
+        """,
     "two stages": """
         for step in range(20):
             learn()
@@ -501,6 +547,23 @@ UNKNOWN = {
                 learn()
                 if random.random() < 1 / (3 + episode):
                     break
+        """,
+    "stages whose lengths are passed on": """
+        def fit(steps):
+            for step in range(steps):
+                learn()
+        for stage in [{"steps": 10}, {"steps": 100}]:
+            length = stage["steps"]
+            fit(length)
+        """,
+    "an exception that ends it": """
+        try:
+            for step in range(1000):
+                learn()
+                if random.random() < 0.1:
+                    raise StopIteration
+        except StopIteration:
+            pass
         """,
     "a curriculum": """
         for stage in range(1, 12):

@@ -76,9 +76,7 @@ class Course:
         if not (stride and (is_outermost or restarts)):
             if not restarts and self._follow_steps(limit, counter, gaps):
                 return True
-            stride = (
-                self._seen_stride(counter) if is_outermost and self.places[-1].iteration is None else None
-            )
+            stride = self._seen_stride(counter) if is_outermost else None
         rise = stride and self._rise(limit, counter, stride)
         if not stride or not rise:
             return False
@@ -109,6 +107,11 @@ class Course:
     def _seen_stride(self, counter: str) -> int | None:
         """For a count that some other function raises."""
         counts = self._counts(counter)
+        iterations = [place.iteration for place in self.places if place.iteration is not None]
+        if len(iterations) == len(counts):
+            intervals = rates.intervals_between(sorted(set(zip(iterations, counts, strict=True))))
+            stride = rates.exact_rate(intervals, 1)
+            return int(stride) if stride and stride > 1 else None  # one at a time may be patience running out
         moves_with_steps = len(set(counts)) == len(counts) and len(self._nest.loops) > 1
         if moves_with_steps:  # so it does not count this loop's iterations
             return None

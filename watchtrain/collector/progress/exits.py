@@ -1,6 +1,7 @@
 """The ways out of a loop, other than running out of items."""
 
 import ast
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _OPPOSITES: dict[type, type] = {
     ast.NotEq: ast.Eq,
 }
 _EXIT_CALLS = ("sys.exit", "exit", "quit", "os._exit")
+_ENDING_EXCEPTIONS = ("StopIteration", "KeyboardInterrupt", "SystemExit")  # any other is a failure
 # Each `or` doubles the cases, so a contrived condition is given up on.
 _MAX_CASES = 64
 _MAX_FLAGS = 3  # that stand for one another
@@ -65,10 +67,18 @@ def _leaves(statement: Statement, loop: ast.For | ast.While) -> bool:
     match statement.node:
         case ast.Return():
             return True
-        case ast.Break() if not statement.loops:
-            # After an inner loop's `else: continue`, a bare `break` only passes that loop's on.
-            passes_on = any(isinstance(node, syntax.LOOPS) and node.orelse for node in loop.body)
-            return bool(statement.guards) or not passes_on
+        case ast.Break():
+            # After an inner loop's `else: continue`, a bare `break` only passes that loop's own on.
+            passing_on = [
+                node
+                for node, following in itertools.pairwise(loop.body)
+                if isinstance(node, syntax.LOOPS) and node.orelse and isinstance(following, ast.Break)
+            ]
+            if statement.loops:
+                return statement.loops[-1] in passing_on
+            return bool(statement.guards) or not passing_on
+        case ast.Raise(ast.Name(name) | ast.Call(ast.Name(name), [])):
+            return name in _ENDING_EXCEPTIONS
         case ast.Expr(ast.Call(function, [] | [ast.Constant(0)])):
             return path_of(function) in _EXIT_CALLS
     return False

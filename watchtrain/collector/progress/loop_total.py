@@ -1,13 +1,12 @@
 """Multiplies out the loops around the step, with the steps that an iteration of each was seen to make."""
 
-import ast
 import itertools
 import math
 from fractions import Fraction
 
 from watchtrain.collector.progress import rates
 from watchtrain.collector.progress.course import Course
-from watchtrain.collector.progress.expressions import paths_in
+from watchtrain.collector.progress.dependence import depends_on_iteration
 from watchtrain.collector.progress.nest import Nest
 from watchtrain.records.progress import LoopSnapshot
 
@@ -22,6 +21,7 @@ class LoopTotal:
     def __init__(self, nest: Nest, snapshots: list[LoopSnapshot], *, steps_elsewhere: bool) -> None:
         """With `steps_elsewhere`, the same loops have made steps at other lines too."""
         self._steps_elsewhere = steps_elsewhere
+        self._nest = nest
         self._snapshots = snapshots
         self._courses = [Course(nest, loop, snapshots) for loop in nest.loops]
         self._rates: dict[int, Fraction | None] = {}  # steps an iteration
@@ -111,7 +111,7 @@ class LoopTotal:
     def _rate(self, level: int) -> Fraction | None:
         loop = self._courses[level].loop
         inside = self._courses[level + 1 :]
-        is_erratic = any(course.may_end_early for course in inside) or self._changes_length(level)
+        is_erratic = any(course.may_end_early for course in inside) or (not level and self._changes_length())
         is_plain = not (loop.varies() or loop.trains_elsewhere or is_erratic)
         intervals = self._intervals(level)
         if intervals and is_erratic:  # an episode grows longer as the agent learns, so a mean says nothing
@@ -127,21 +127,16 @@ class LoopTotal:
             return written
         return rates.bracketed_rate(points, written)
 
-    def _changes_length(self, level: int) -> bool:
-        """Whether the loop inside this one is longer in some iterations, as in a curriculum."""
-        if level + 1 == len(self._courses):
+    def _changes_length(self) -> bool:
+        """Whether the second loop is longer in some iterations of the outermost, as in a curriculum."""
+        if len(self._courses) < 2:
             return False
-        loop = self._courses[level].loop
-        inner = self._courses[level + 1]
+        outer, inner = self._courses[:2]
         lengths = [place.length for place in inner.places if place.length]
-        if not level and lengths and not rates.agree(min(lengths), max(lengths)):
-            return True
-        match inner.loop.node:
-            case ast.For(iter=ast.Call(ast.Name("range"), arguments)) if (
-                lengths and inner.loop.site is loop.site
-            ):
-                return any(loop.targets.intersection(paths_in(argument)) for argument in arguments)
-        return False
+        if not lengths:
+            return False
+        has_changed = not rates.agree(min(lengths), max(lengths))
+        return has_changed or depends_on_iteration(self._nest, outer.loop, inner.loop)
 
     def _intervals(self, level: int) -> list[rates.Interval]:
         """Between the starts of iterations within one run of the loop."""

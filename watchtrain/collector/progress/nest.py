@@ -17,12 +17,16 @@ class SourceFile:
         self._body = tree.body
         self._functions = list(syntax.functions_in(tree.body))
 
-    def block_at(self, line: int) -> list[ast.stmt]:
-        """The body of the innermost function around the line, or else the module's."""
+    def function_at(self, line: int) -> syntax.Function | None:
+        """The innermost one around the line."""
         around = [
             node for node in self._functions if syntax.holds(node, line) and line >= node.body[0].lineno
         ]
-        return around[-1].body if around else self._body
+        return around[-1] if around else None
+
+    def block_at(self, line: int) -> list[ast.stmt]:
+        function = self.function_at(line)
+        return function.body if function else self._body
 
     @functools.cached_property
     def training_functions(self) -> set[str]:
@@ -60,9 +64,10 @@ class Site:
                 guards += earlier[-1:]
         return guards
 
-    def trains_later(self, after: int, *, is_outside_loops: bool) -> bool:
-        """Whether a further stage of training follows that line."""
+    def trains_later(self, after: int, functions: set[str], *, is_outside_loops: bool) -> bool:
+        """Whether a further stage of training follows that line. `functions` are known to train."""
         callees = {path_of(call.func) for call in list(syntax.calls_in(self.statement.node))[:1]}
+        owners = {path.rpartition(".")[0] for path in callees if path}
         other_branches = {Guard(test, not outcome) for test, outcome in self.statement.guards}
         looped = set()
         for node, guards, loops in syntax.statements(self.block):
@@ -70,7 +75,7 @@ class Site:
                 continue
             for call in syntax.calls_in(node):
                 is_repeat = (is_outside_loops or bool(loops)) and (path_of(call.func) or "") in callees
-                if is_repeat or syntax.calls_one_of(call, self.file.training_functions):
+                if is_repeat or syntax.calls_one_of(call, functions, owners):
                     return True
                 if loops:
                     looped.add(called_name(call))
@@ -143,8 +148,11 @@ class Nest:
     def _has_later_stage(self, first_depth: int) -> bool:
         outermost = self.loops[0]
         callers = self.sites[first_depth : outermost.site.depth]
-        return outermost.site.trains_later(outermost.node.end_lineno or 0, is_outside_loops=False) or any(
-            site.trains_later(site.statement.node.end_lineno or site.line, is_outside_loops=True)
+        functions = {name for site in self.sites for name in site.file.training_functions}
+        if outermost.site.trains_later(outermost.node.end_lineno or 0, functions, is_outside_loops=False):
+            return True
+        return any(
+            site.trains_later(site.statement.node.end_lineno or site.line, functions, is_outside_loops=True)
             for site in callers
         )
 

@@ -1,7 +1,7 @@
 """Finds things in a function's source: the way to a line, what is assigned, and where it trains."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from watchtrain.collector.progress.expressions import called_name, path_of
@@ -115,7 +115,7 @@ def training_functions(functions: list[Function]) -> set[str]:
     return found
 
 
-def calls_one_of(call: ast.Call, functions: set[str]) -> bool:
-    """`model.train()` is no call of the script's own `train`."""
-    path = path_of(call.func) or ""
-    return path.removeprefix("self.") in functions
+def calls_one_of(call: ast.Call, functions: set[str], owners: Collection[str] = ()) -> bool:
+    """`model.train()` and `optimizer.step()` are torch's, so those names count only on `self` or `owners`."""
+    owner, _, name = (path_of(call.func) or "").rpartition(".")
+    return name in functions and (name not in ("train", "step") or owner in ("", "self") or owner in owners)
