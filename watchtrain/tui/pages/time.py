@@ -205,5 +205,5 @@ def _part(site: Site) -> tuple[str, int]:
         part = site.phase
     else:
         part = "wait" if site.fetching else "step"
-    colors = {"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3, tables.ROLLOUT: 5}
+    colors = {"step": 0, "wait": 1, "worker": 1, tables.CHECKPOINT: 3, tables.ROLLOUT: 4}
     return part, series_color(colors.get(part, 2))
