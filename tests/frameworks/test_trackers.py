@@ -1,3 +1,5 @@
+from watchtrain.records import tables
+
 LOOP = """
 import json, torch
 model = torch.nn.Linear(2, 1)
@@ -35,9 +37,11 @@ def test_scalars_sent_to_mlflow(follow):
     _, run = follow(LOOP + MLFLOW, needs=["mlflow"], env={"MLFLOW_ALLOW_FILE_STORE": "true"})
     found = [run.curve(name).values.tolist() for name in ("single", "several", "by_client", "logged/loss")]
     assert found == [[1, 2, 3], [2, 4, 6], [3, 6, 9], [7, 7, 7]]
+    assert run.curve(tables.SCRIPT_STEP).values.tolist() == [100, 200, 300]
 
 
 def test_what_stable_baselines_dumps_arrives_once(follow):
     _, run = follow(LOOP + BASELINES, needs=["stable_baselines3"])
     assert run.curve("rollout/ep_rew_mean").values.tolist() == [10, 20, 30]
     assert run.curve("time/total_timesteps").values.tolist() == [64, 128, 192]
+    assert run.curve(tables.SCRIPT_STEP).values.tolist() == [64, 128, 192]

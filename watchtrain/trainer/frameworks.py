@@ -286,8 +286,7 @@ def current() -> FrameworkRun | None:
 
 def join(name: str | None) -> FrameworkRun | None:
     """The run that is under way, or a new one."""
-    if session.current() is None:
-        starting.begin_unless(session.current, name)
+    starting.begin_unless(session.current, name)
     return current()
 
 
