@@ -28,6 +28,7 @@ class Launched(NamedTuple):
 _launched: Launched | None = None
 _lock = threading.RLock()  # the script and standby's timer may start the run at the same moment
 _has_begun = False
+_was_forked_mid_start = False
 
 
 def note_launched(launched: Launched) -> None:
@@ -81,6 +82,8 @@ def _begin(
         return None
     if sys.platform not in ("linux", "darwin"):
         raise OSError("watchtrain needs Linux or macOS")
+    if _was_forked_mid_start:
+        raise OSError("this process was forked while its parent began a run")
     from watchtrain.trainer import session
     from watchtrain.trainer.options import gather_options
     from watchtrain.trainer.sampling import workers
@@ -109,7 +112,12 @@ def _begin(
 
 
 def _renew_lock() -> None:
-    global _lock
+    """A thread that was beginning a run is gone in the child, and its imports stay locked for ever."""
+    global _lock, _was_forked_mid_start
+    if not _lock.acquire(blocking=False):
+        _was_forked_mid_start = True
+        if _launched:
+            _launched.stand_down()
     _lock = threading.RLock()
 
 
