@@ -376,3 +376,27 @@ def test_another_platform_trains_on_after_one_warning(lab):
         watchtrain.start().step(1.0), watchtrain.start()
     """)
     assert len(warnings_in(done)) == 1 and "unwatched" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        "[(numpy.ones((64, 3)), 'a'), (numpy.full((1, 3), 9.0), 'b')]",
+        "torch.utils.data.DataLoader([(torch.full((3,), v), 'a') for v in [1.0] * 64 + [9.0]], 64)",
+    ],
+)
+def test_validation_batches_weigh_as_much_as_they_have_samples(lab, batches):
+    lab.train(f"""
+import numpy, watchtrain
+{"import torch" if "torch" in batches else ""}
+watch = watchtrain.start()
+batches = {batches}
+watch.step(1.0)
+for x, _ in watch.wrap(batches, phase="validation"):
+    watch.step(x.mean())
+watch.step(1.0)
+with watch.phase("validation"):
+    for x, _ in watch.wrap(batches):
+        watch.step(x.mean())
+""")
+    assert values(lab.load(), "val_loss") == pytest.approx({1: 73 / 65, 2: 73 / 65})

@@ -54,13 +54,17 @@ class Evaluation:
         # Of the loader that gave its latest batch.
         self.dataset: int | None = None
         self.splits: frozenset[str] = frozenset()  # what the loader's names say, such as "test"
-        self.samples = 0  # in that batch
         self.where: Frame | None = None  # the first call of the model, or else the loop over batches
         self.ran_model = False
         self.had_grad = False  # the model ran with autograd on
         self.in_eval_mode = False
         self.took_gradients = False  # as an attack or a physical law's residual does
         self._nodes_before = graphs.nodes_built()
+
+    @property
+    def samples(self) -> int:
+        """In the batch at hand, if a loader has given it."""
+        return 0
 
     @property
     def nodes(self) -> range:

@@ -188,15 +188,16 @@ class Average:
         self.time = time
         self._metrics = metrics
         self._step = step
-        self._sums: dict[str, tuple[float, int]] = {}
+        self._sums: dict[str, tuple[float, int]] = {}  # with their weights
         self._open = True
 
-    def add(self, values: Mapping[str, Any]) -> None:
+    def add(self, values: Mapping[str, Any], samples: int) -> None:
+        """`samples` is the size of their batch, or zero if that is not known."""
         self._open = True
         named = {
             name if name.startswith(self.prefix) else self.prefix + name: v for name, v in values.items()
         }
-        self._metrics.read(named, self._deliver)
+        self._metrics.read(named, functools.partial(self._deliver, samples or 1))
 
     def close(self) -> None:
         if self._open:
@@ -204,8 +205,10 @@ class Average:
             for name, (total, count) in self._sums.items():
                 self._metrics.add_value(self.time, self._step, name, total / count)
 
-    def _deliver(self, name: str, value: float) -> None:
+    def _deliver(self, weight: int, name: str, value: float) -> None:
         total, count = self._sums.get(name, (0.0, 0))
-        self._sums[name] = total + value, count + 1
+        total += value * weight
+        count += weight
+        self._sums[name] = total, count
         if not self._open:
-            self._metrics.add_value(self.time, self._step, name, (total + value) / (count + 1))
+            self._metrics.add_value(self.time, self._step, name, total / count)

@@ -28,6 +28,7 @@ class Pass:
         self._wait_seconds = 0.0
         self._first_wait_seconds = 0.0
         self._is_timed = False
+        self._weighed: Phase | None = None
 
     def begin_fetch(self, *, by_hand: bool = False) -> float | None:
         """Also before the iterator is made, which starts the workers. Pass the result to the next two."""
@@ -46,7 +47,15 @@ class Pass:
         self.batches += gave_batch
         self._add_wait(began)
 
+    def weigh(self, samples: int) -> None:
+        """Values that the script gives next, in validation or test, are those of so many samples."""
+        self._weighed = self.phase or self._recorder.evaluation_phase
+        if self._weighed:
+            self._weighed.samples = samples
+
     def close(self, *, exhausted: bool = False) -> None:
+        if self._weighed:
+            self._weighed.samples = 0
         was_timed = self._is_timed
         self._is_timed = False
         if was_timed:

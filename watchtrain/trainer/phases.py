@@ -31,13 +31,24 @@ _custom_names: set[str] = set()
 class Phase:
     """A stretch of time outside the steps. Only the recorder changes it."""
 
-    __slots__ = ("batch_unused", "by_hand", "entered", "name", "of_pass", "seconds", "thread", "wait_before")
+    __slots__ = (
+        "batch_unused",
+        "by_hand",
+        "entered",
+        "name",
+        "of_pass",
+        "samples",
+        "seconds",
+        "thread",
+        "wait_before",
+    )
 
     def __init__(self, name: str, *, of_pass: bool = False) -> None:
         self.name = name
         self.of_pass = of_pass  # opened by iterating, so nothing may come to close it
         self.thread = 0  # the one that is in it
         self.by_hand = False  # its batches come from `next()`: it ends at the next `step` or `log`
+        self.samples = 0  # in the batch that is being evaluated, if that is known
         self.batch_unused = False  # no `step` has followed its latest batch
         self.entered = 0.0
         self.seconds = 0.0
@@ -56,7 +67,7 @@ class BackgroundPhases(dict[Phase, Average | None]):
             if phase.thread == threading.get_ident() and phase.name in EVALUATION_PREFIXES:
                 average = known or Average(metrics, EVALUATION_PREFIXES[phase.name], time, step)
                 self[phase] = average
-                average.add(values)
+                average.add(values, phase.samples)
                 return True
         return False
 

@@ -78,6 +78,10 @@ class Recorder:
         phases = self._phases[-1:]  # a copy, since the sampler's thread asks too
         return phases[0].name if phases else tables.TRAINING
 
+    @property
+    def evaluation_phase(self) -> Phase | None:
+        return next((phase for phase in reversed(self._phases) if phase.name in EVALUATION_PREFIXES), None)
+
     # Steps and values
 
     def step(self, loss: Any, step: Any, metrics: dict[str, Any]) -> None:
@@ -349,11 +353,12 @@ class Recorder:
             self._began = min(self._began + seconds, now)
 
     def _add_to_averages(self, now: float, values: dict[str, Any]) -> None:
-        phase = next(phase for phase in reversed(self._phases) if phase.name in EVALUATION_PREFIXES)
+        phase = self.evaluation_phase
+        assert phase
         prefix = EVALUATION_PREFIXES[phase.name]
         if not self._average or (self._average.prefix, self._average.time) != (prefix, self.step_time):
             self._average = Average(self.metrics, prefix, self.step_time, self.number)
-        self._average.add(values)
+        self._average.add(values, phase.samples)
         self._events.on_validation_value(values["loss"])
         self.note_progress(0 if phase.of_pass else 1)
         phase.batch_unused = False

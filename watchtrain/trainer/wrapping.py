@@ -14,7 +14,7 @@ from typing import Any
 from watchtrain.records.lifecycle import PassLength
 from watchtrain.records.observations import Loader
 from watchtrain.trainer.faults import warn_of_fault
-from watchtrain.trainer.inspection import loaders, objects
+from watchtrain.trainer.inspection import loaders, objects, tensors
 from watchtrain.trainer.passes import Pass, PassHistory
 
 _LOOP_OPCODES = {opcode.opmap.get(name) for name in ("FOR_ITER", "SEND", "YIELD_FROM")}
@@ -40,7 +40,7 @@ class _Iterable:
     def __init__(self, history: PassHistory, phase: str | None) -> None:
         self._history = history
         self._phase = phase
-        self._recorder = history.recorder
+        self.recorder = history.recorder
         self._loader: Loader | None = None
         self._length: loaders.LoaderLength | None = None
         self._subject = ""  # the phase of the latest pass; none for a built-in, which caches nothing
@@ -51,9 +51,9 @@ class _Iterable:
 
     def note_opened(self, source: Any) -> None:
         if objects.module_name(type(source)) != "builtins":
-            self._subject = self._phase or self._recorder.phase
+            self._subject = self._phase or self.recorder.phase
         if (loader := loaders.loader_in(source)) is not None:
-            self._loader = loaders.settings_of(loader, self._recorder.outbox.rank, self._subject)
+            self._loader = loaders.settings_of(loader, self.recorder.outbox.rank, self._subject)
             self._length = loaders.LoaderLength(loader)
         self.note_length(self._batches)
 
@@ -61,9 +61,14 @@ class _Iterable:
         if self._length and (batches := self._length.batches(iterator)):
             self.note_length(batches)
 
+    def weigh(self, current: Pass, batch: Any) -> None:
+        size = self._loader.batch_size if self._loader else None
+        is_last = current.batches >= (self._batches or 0)
+        current.weigh(loaders.samples_in_batch(tensors.leading_size(batch), size, is_last=is_last))
+
     def note_length(self, batches: int | None) -> None:
         self._batches = batches
-        outbox = self._recorder.outbox
+        outbox = self.recorder.outbox
         if self._loader:
             outbox.post(self._loader._replace(batches=batches))
         elif self._subject and batches is not None:
@@ -159,6 +164,8 @@ def _next(self: _Proxy) -> Any:
         current.end_fetch(began, gave_batch=True)
         if current.batches == 1:
             wrapping.iterable.note_first_batch(source)
+        if current.phase or wrapping.iterable.recorder.evaluating:
+            wrapping.iterable.weigh(current, batch)
     except Exception as fault:
         warn_of_fault(fault)
     return batch

@@ -52,6 +52,23 @@ def loss_function(watch):
     return same_loss(lambda model, x, y: F.mse_loss(model(x), y), before=True)
 
 
+class FetchingAhead:
+    def __init__(self, count):
+        self.loader = data(count)
+
+    def __iter__(self):
+        held = []
+        for batch in self.loader:
+            yield from held
+            held = [batch]
+        yield from held
+
+
+@loop
+def fetching_ahead(watch):
+    return same_loss(lambda model, x, y: F.mse_loss(model(x), y), batches=FetchingAhead, before=True)
+
+
 @loop
 def summed_in_validation(watch):
     def summed(model, x, y):

@@ -46,6 +46,10 @@ def test_the_verdict_says_why_there_is_no_validation_loss(runs, name, reason):
     assert any(reason in gap.detail for gap in unchecked(runs[name]))
 
 
+def test_a_loader_that_is_read_ahead_has_each_batch_counted_once(runs):
+    assert (runs["fetching_ahead"].step, runs["fetching_ahead"].lead.counter_total("samples")) == (15, 120)
+
+
 def test_further_optimizers_make_no_steps(runs):
     assert (runs["delayed_actor"].step, runs["unfreezing"].step) == (6, 10)
 

@@ -41,7 +41,13 @@ class OpenEvaluation(Evaluation):
         self.guessed_phase = None if recorder.evaluating else Phase(tables.VALIDATION, of_pass=True)
         self.passes: list[LoaderPass] = []
         self.had_backward = False
+        self.is_on_last_batch = False  # its pass has ended, but had fetched ahead
+        self._latest_pass: LoaderPass | None = None
         self._model: Callable[[], Any] = lambda: None
+
+    @property
+    def samples(self) -> int:
+        return self._latest_pass.samples if self._latest_pass else 0
 
     @property
     def cannot_be_training(self) -> bool:
@@ -75,14 +81,24 @@ class OpenEvaluation(Evaluation):
         self.batches += 1
         self.had_grad |= unseen_model_has_grad and not self.ran_model
         self._note_source(current)
+        current.weigh(current.samples)
+
+    def note_loss(self) -> None:
+        self.has_loss = True
+        self._note_use()
+
+    def _note_use(self) -> None:
+        if self._latest_pass:
+            self._latest_pass.note_use()
 
     def _note_source(self, current: LoaderPass) -> None:
         self.dataset = current.source.dataset
         self.splits = current.source.splits
-        self.samples = current.samples
+        self._latest_pass = current
 
     def note_call(self, call: ModelCall) -> None:
         self.calls += 1
+        self._note_use()
         if not self.ran_model:
             self.ran_model = True
             self.where = users_line() or self.where

@@ -63,8 +63,22 @@ class LoaderPass(Pass):
         self.has_ended = False
         self.unused = 0  # batches since the last backward pass
         self.batch = Batch((), 0)  # the latest
-        self.samples = 0  # in it
+        self.is_ahead = False  # a wrapper fetches each batch before it hands over the one before
+        self._is_used = False
+        self._latest_samples = 0
+        self._earlier_samples = 0
         self._unused_samples = 0
+
+    @property
+    def samples(self) -> int:
+        """In the batch that the script has in hand."""
+        return self._earlier_samples if self.is_ahead and not self.has_ended else self._latest_samples
+
+    def note_use(self) -> None:
+        """A model, a loss or a backward pass has followed a fetch."""
+        if not self._is_used:
+            self._is_used = True
+            self.is_ahead = self.batches == 2 and not self.has_ended
 
     def note_batch(self, iterator: Any, batch: Any) -> None:
         if self.batches == 1:
@@ -74,11 +88,19 @@ class LoaderPass(Pass):
         if shapes != self.batch.shapes:
             self.batch = Batch(shapes, tensors.size_of(found))
         self.unused += 1
-        self.samples = self._samples()
-        self._unused_samples += self.samples
+        self._earlier_samples = self._latest_samples
+        self._latest_samples = loaders.samples_in_batch(
+            next((shape[0] for shape in shapes if shape), 0),
+            self.source.batch_size,
+            is_last=self.batches >= (self.source.batches or 0),
+        )
+        self._unused_samples += self._latest_samples
 
     def use_for_training(self) -> None:
         """Its batches so far were trained on."""
+        if self.trains and self.unused > 1:  # it takes several batches at each step
+            self.is_ahead = False
+        self.note_use()
         self.trains = True
         self.source.assign(tables.TRAINING)
         if self._unused_samples:
@@ -104,14 +126,6 @@ class LoaderPass(Pass):
     def leave_evaluation(self, *, was_training: bool) -> None:
         self.phase = None
         self.is_evaluated = not was_training
-
-    def _samples(self) -> int:
-        """The leading size may be a sequence's length, so the loader's own setting comes first."""
-        size = self.source.batch_size
-        if size and self.batches < (self.source.batches or 0):
-            return size
-        leading: int = next((shape[0] for shape in self.batch.shapes if shape), 0)
-        return min(size, leading or size) if size else leading  # the last batch may be short
 
     def _end_epoch(self, exhausted: bool) -> None:
         if self.trains:

@@ -17,7 +17,7 @@
     any but FORWARD         a call of the trained model that `Inferences` accepts       EVALUATING
     IDLE                    a call that `Rollouts` knows to be a policy's               ACTING
     ACTING                  any work on a training batch, or an evaluation              as from IDLE
-    EVALUATING              the end of its pass                                         IDLE or EVALUATED
+    EVALUATING              the end of its pass, or what follows one that fetched ahead IDLE or EVALUATED
     EVALUATING, EVALUATED   a training batch or forward pass: it was an evaluation      FETCHED or FORWARD
     EVALUATING, EVALUATED   a backward pass or an update: it was training after all     BACKWARD or IDLE
 
@@ -102,6 +102,7 @@ class Loop(Listener):
         self._fresh: list[LoaderPass] = []  # those that have given a batch since the last backward pass
         self._is_loader_fed = False
         self._is_new_batch = True  # no backward pass has followed it yet
+        self._awaits_last_batch = False  # of a training pass that has ended, but had fetched ahead
         self._model_ran = False  # since the last fetch
         self._has_batch_dimension = False  # the model's input has, where no loader gives it
         self._had_gradients = False  # after the last backward pass
@@ -141,6 +142,8 @@ class Loop(Listener):
         if recorder.phase == name and not self._is_guessing():
             return None
         self.steps.close_offer()
+        if name not in EVALUATION_PREFIXES:
+            self._end_last_batch()
         phase = Phase(name)
         self.declare(phase)
         return recorder.enter(phase)
@@ -194,6 +197,7 @@ class Loop(Listener):
 
     def on_loader_opening(self, loader: Any) -> None:
         self._stop_acting()
+        self._end_last_batch()
         current = self._passes.new(loader)
         if not self._training_datasets and not current.source.role and _is_grad_enabled():
             current.source.describe(tables.TRAINING)  # its first batch may never come
@@ -215,6 +219,7 @@ class Loop(Listener):
             self._stop_acting()
         current = self._passes.of(iterator)
         if not current.trains:
+            self._end_last_batch()
             self._classify(current)
         elif self._evaluation:
             self._confirm_evaluation()
@@ -280,12 +285,24 @@ class Loop(Listener):
         current.end()
         if threading.get_ident() != self._recorder.thread or not self._recorder.active:
             return
+        has_one_more = exhausted and current.is_ahead
         if current.trains:
             self._stop_stepping()
-        if self._is_evaluating_on(current):
-            self._end_evaluation()
+            self._awaits_last_batch = has_one_more
+        if self._evaluation and self._is_evaluating_on(current):
+            if has_one_more:
+                self._evaluation.is_on_last_batch = True
+                current.leave_evaluation(was_training=False)
+            else:
+                self._end_evaluation()
         self._events.on_pass_ended()
         current.close(exhausted=exhausted)
+
+    def _end_last_batch(self) -> None:
+        """The script has gone on to something else."""
+        self._awaits_last_batch = False
+        if self._evaluation and self._evaluation.is_on_last_batch:
+            self._end_evaluation()
 
     # Forward passes
 
@@ -314,7 +331,7 @@ class Loop(Listener):
 
     def on_loss_term(self, term: LossTerm) -> None:
         if self._evaluation and term.reduction != "none":
-            self._evaluation.has_loss = True
+            self._evaluation.note_loss()
 
     def _is_acting(self, call: ModelCall) -> bool:
         if self._state is IDLE and not self._recorder.evaluating and self._rollouts.is_acting(call):
@@ -366,6 +383,9 @@ class Loop(Listener):
         wants_more = False
         if self._state is not FORWARD:
             self.steps.close_offer()
+            if self._awaits_last_batch:
+                self._awaits_last_batch = False
+                self._note_new_batch()
             self._models.note_model(call.module)
             self._state = FORWARD if self._evaluation is None else self._state
             if not self._is_loader_fed:

@@ -104,3 +104,10 @@ def _indices_behind(iterator: Any, depth: int, *, in_sampler: bool = False) -> i
     # The random sampler also has a range of its rounds, which is shorter.
     lengths = (_indices_behind(part, depth - 1, in_sampler=in_sampler) for part in inner)
     return max(filter(None, lengths), default=None)
+
+
+def samples_in_batch(leading_size: int, batch_size: int | None, *, is_last: bool) -> int:
+    """The leading size may be a sequence's length, so the loader's own setting comes first."""
+    if batch_size and not is_last:
+        return batch_size
+    return min(batch_size, leading_size or batch_size) if batch_size else leading_size

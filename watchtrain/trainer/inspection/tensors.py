@@ -144,13 +144,28 @@ def is_capturing(tensor: Any) -> bool:
     return bool(tensor.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing())
 
 
-def tensors_in(batch: Any, depth: int = _MAX_DEPTH) -> list[Any]:
+def tensors_in(batch: Any) -> list[Any]:
     """The first few tensors in a tuple, a dict or an object, however nested."""
     torch = sys.modules["torch"]
+    return _arrays_in(batch, torch.Tensor, (str, int, float, type, torch.nn.Module), _MAX_DEPTH)
+
+
+def leading_size(batch: Any) -> int:
+    """Of the first tensor or NumPy array in a batch; zero if there is none."""
+    if "torch" in sys.modules and (found := tensors_in(batch)):
+        with without_overrides():
+            shapes = shapes_of(found)
+    else:
+        array = getattr(sys.modules.get("numpy"), "ndarray", ())
+        shapes = tuple(found.shape for found in _arrays_in(batch, array, (str, type), _MAX_DEPTH))
+    return next((shape[0] for shape in shapes if shape), 0)
+
+
+def _arrays_in(batch: Any, array: Any, opaque: tuple[type, ...], depth: int) -> list[Any]:
     kind = type(batch)
-    if issubclass(kind, torch.Tensor):
+    if issubclass(kind, array):
         return [batch]
-    if not depth or issubclass(kind, (str, int, float, type, torch.nn.Module)):
+    if not depth or issubclass(kind, opaque):
         return []
     parts: Any
     if issubclass(kind, list):
@@ -161,10 +176,10 @@ def tensors_in(batch: Any, depth: int = _MAX_DEPTH) -> list[Any]:
         parts = dict.values(batch if issubclass(kind, dict) else objects.instance_dict(batch))
     found = []
     for part in itertools.islice(parts, _MAX_PARTS):
-        if type(part) is torch.Tensor:
+        if type(part) is array:
             found.append(part)
         else:
-            found += tensors_in(part, depth - 1)
+            found += _arrays_in(part, array, opaque, depth - 1)
         if len(found) >= _MAX_TENSORS:
             break
     return found
