@@ -48,6 +48,17 @@ def same_loss(function, model=None, **options):
 
 
 @loop
+def clipped_without_optimizer(watch):
+    """It comes first, while the process has built no optimizer."""
+    model, norms = nn.Linear(6, 1), []
+    for x, y in data(200):
+        model.zero_grad()
+        F.mse_loss(model(x), y).backward()
+        norms.append(nn.utils.clip_grad_norm_(model.parameters(), 0.1).item())
+    return {"grad_norm": norms}
+
+
+@loop
 def loss_function(watch):
     return same_loss(lambda model, x, y: F.mse_loss(model(x), y), before=True)
 
@@ -349,16 +360,6 @@ def clipped_in_two_parts(watch):
         norms.append(torch.stack(parts).norm().item())
         optimizer.step()
     return {"grad_norm": norms} if torch.__version__ >= (2, 6) else {}
-
-
-@loop
-def clipped_without_optimizer(watch):
-    model, norms = setting()[0], []
-    for x, y in data(200):
-        model.zero_grad()
-        F.mse_loss(model(x), y).backward()
-        norms.append(nn.utils.clip_grad_norm_(model.parameters(), 0.1).item())
-    return {"grad_norm": norms}
 
 
 def resume(optimizer_class, restores_optimizer=True, **counters):

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -22,14 +23,40 @@ def when_imported(name: str, action: Action) -> Callable[[], None]:
 
     module = sys.modules.get(name)
     spec = getattr(module, "__spec__", None)
-    # Another thread may be halfway through the import; its loader acts when that is done.
-    if module is not None and not isinstance(getattr(spec, "loader", None), _Loader):
+    is_ours = isinstance(getattr(spec, "loader", None), _Loader)  # that loader acts when it is done
+    is_unfinished = type(spec) in (ModuleSpec, _UnfinishedSpec) and getattr(spec, "_initializing", False)
+    if module is not None and not is_ours and not is_unfinished:
         action(module)
-    else:
-        _waiting.setdefault(name, []).append(action)
-        if _FINDER not in sys.meta_path:
-            sys.meta_path = [_FINDER, *sys.meta_path]
+        return cancel
+    _waiting.setdefault(name, []).append(action)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path = [_FINDER, *sys.meta_path]
+    if spec and is_unfinished and not is_ours:
+        spec.__class__ = _UnfinishedSpec
+        _UnfinishedSpec.act_if_finished(spec)  # it may have ended just now
     return cancel
+
+
+def _act(name: str) -> None:
+    if (module := sys.modules.get(name)) is not None:
+        for action in _waiting.pop(name, ()):
+            action(module)
+
+
+class _UnfinishedSpec(ModuleSpec):
+    """Of a module that another thread is halfway through. importlib clears the flag when it has run."""
+
+    _initializing: bool
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing":
+            _UnfinishedSpec.act_if_finished(self)
+
+    def act_if_finished(self) -> None:
+        if not self._initializing:
+            self.__class__ = ModuleSpec  # type: ignore[assignment]
+            _act(self.name)
 
 
 class _Finder:
@@ -61,8 +88,7 @@ class _Loader:
             self._loader.exec_module(module)
         finally:
             spec.loader = self._loader
-        for action in _waiting.pop(spec.name, ()):
-            action(sys.modules.get(spec.name, module))
+        _act(spec.name)
 
 
 _FINDER = _Finder()

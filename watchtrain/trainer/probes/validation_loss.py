@@ -5,14 +5,13 @@ averaged, for each set of data. What the evaluations between two steps have give
 step, unless the script has logged a validation loss of its own by then.
 """
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Collection, Hashable
+from typing import Any, Protocol
 
 from watchtrain.common import metric_names
 from watchtrain.records import tables
 from watchtrain.records.observations import ValidationLossUnknown
 from watchtrain.trainer.events import Batch, Evaluation, Listener, LossTerm, ModelCall
-from watchtrain.trainer.hooks.torch_patches.loss_taps import LossTaps
 from watchtrain.trainer.inspection import bytecode, splits, tensors
 from watchtrain.trainer.probes.loss_formula import Formula, Key, Lesson, Mean, formula_from
 from watchtrain.trainer.probes.validation_sets import DataSet, ValidationColumns
@@ -22,6 +21,14 @@ from watchtrain.trainer.recorder import Recorder
 _MAX_LESSONS = 6
 _MAX_TERMS = 256
 _MAX_DATA_SETS = 16
+
+
+class LossTaps(Protocol):
+    """While they are open, `on_loss_term` is emitted."""
+
+    def open(self, *, modules: bool, reductions: bool, names: Collection[str] | None = None) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class ValidationLossProbe(Listener):
