@@ -16,7 +16,9 @@ from watchtrain.trainer.passes import Pass, PassHistory
 from watchtrain.trainer.phases import Phase
 from watchtrain.trainer.transport.outbox import Outbox
 
-_part_numbers = itertools.count()
+_data_numbers = itertools.count()
+# By a dataset's id, for as long as that stands for it: a new object may get the id of one that is gone.
+_datasets: dict[int, tuple[weakref.ref[Any], int]] = {}
 
 
 class LoaderInfo:
@@ -188,4 +190,11 @@ def _identity_of_data(loader: Any) -> int:
     data = sys.modules["torch.utils.data"]
     own = objects.instance_dict(loader)
     whole = data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler
-    return id(own["dataset"]) if type(own.get("sampler")) in whole else next(_part_numbers)
+    if type(own.get("sampler")) not in whole:
+        return next(_data_numbers)
+    dataset = own["dataset"]
+    if id(dataset) not in _datasets:
+        witness = dataset if type(dataset).__weakrefoffset__ else loader  # a list takes no weak reference
+        forget = functools.partial(_datasets.pop, id(dataset))
+        _datasets[id(dataset)] = weakref.ref(witness, forget), next(_data_numbers)
+    return _datasets[id(dataset)][1]
