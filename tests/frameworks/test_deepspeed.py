@@ -24,18 +24,30 @@ ENGINES = """
         engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
         if resume:
             engine.load_checkpoint("saved")
+
+        def batches(count):
+            return torch.utils.data.DataLoader(torch.randn(4 * count, 4).to(model[0].weight.dtype), 4)
+
+        def loss_of(batch):
+            return torch.nn.functional.mse_loss(engine(batch).float(), torch.zeros(4, 1))
+
         losses = []
-        for batch in torch.utils.data.DataLoader(torch.randn(240, 4).to(model[0].weight.dtype), 4):
-            loss = engine(batch).float().square().mean()
+        for batch in batches(60):
+            loss = loss_of(batch)
             engine.backward(loss)
             engine.step()
             losses.append(loss.item())
+        engine.eval()
+        with torch.no_grad():
+            held_out.append(sum(loss_of(batch).item() for batch in batches(4)) / 4)
         engine.save_checkpoint("saved")
         return losses
 
     bf16 = {"bf16": {"enabled": True}}
     fp16 = {"fp16": {"enabled": True, "initial_scale_power": 18, "hysteresis": 1}}  # the first steps overflow
-    print(json.dumps([train(0, {}), train(1, bf16), train(2, fp16), train(2, fp16, resume=True)]))
+    held_out = []
+    losses = [train(0, {}), train(1, bf16), train(2, fp16), train(2, fp16, resume=True)]
+    print(json.dumps([*losses, held_out]))
 """
 TRAINER = """
     from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
@@ -67,13 +79,16 @@ def one_rank():
 
 
 def test_an_update_is_one_step_with_its_loss_unscaled(follow, one_rank):
-    (plain, bf16, fp16, resumed), *runs = follow(SET_UP + ENGINES, needs=["deepspeed"], env=one_rank)
+    (plain, bf16, fp16, resumed, held_out), *runs = follow(
+        SET_UP + ENGINES, needs=["deepspeed"], env=one_rank
+    )
     for run, losses in zip(runs, [plain, bf16, fp16 + resumed], strict=True):
         assert run.curve("loss").values.tolist() == pytest.approx(np.reshape(losses, (-1, 2)).mean(1))
         assert run.step == len(losses) // 2
         assert run.curve("lr").values[-1] == pytest.approx(0.01)
         assert run.lead.table(tables.PHASES, tables.CHECKPOINT)["step"][-1] == run.step
         assert not run.onsets
+    assert [run.curve("val_loss").values[0] for run in runs] == pytest.approx(held_out[:3], 1e-4)
 
 
 def test_under_another_framework_no_step_counts_twice(follow, one_rank):
