@@ -21,16 +21,18 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from tests.benchmarks.isolation import leave_the_network
 
-ALL = ("float1", "float5", "mlp")
+ALL = ("float1", "float5", "tensor", "mlp")
+LOOPS = ("mlp", "mlp_5ms")
 WORKLOADS = {
-    "bare": ALL,
+    "bare": (*ALL, "mlp_5ms"),
     "watchtrain_api": ALL,
-    "watchtrain_hooks": ("mlp",),
+    "watchtrain_hooks": LOOPS,
+    "tqdm_update": ("float1", "mlp"),
     "tqdm_without_redraw": ALL,
     "tensorboard": ALL,
     "trackio": ALL,
     "wandb": ALL,
-    "traceml": ("mlp",),
+    "traceml": LOOPS,
 }
 PR_SET_CHILD_SUBREAPER = 36
 
