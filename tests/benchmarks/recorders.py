@@ -112,7 +112,11 @@ def tensor(tool):
     """The peers' manuals have the script call `item`."""
     losses = [{"loss": torch.rand((), requires_grad=True) * 2} for _ in range(1024)]
     takes_tensors = tool in ("bare", "watchtrain_api")
-    return itertools.cycle(losses), dict.copy if takes_tensors else lambda row: {"loss": row["loss"].item()}, None
+    return (
+        itertools.cycle(losses),
+        dict.copy if takes_tensors else lambda row: {"loss": row["loss"].item()},
+        None,
+    )
 
 
 class Ballast:
@@ -213,7 +217,8 @@ def measure(tool, workload, driver):
     figures = {
         "steps": steps,
         "thread_us": (seconds - bare_seconds) * 1e6,
-        "all_processes_us": ((cpu_of_all(driver) - cpu_before - BALLAST.seconds) / steps - bare_seconds) * 1e6,
+        "all_processes_us": ((cpu_of_all(driver) - cpu_before - BALLAST.seconds) / steps - bare_seconds)
+        * 1e6,
         "start_ms": start_seconds * 1e3,
     }
     if model:

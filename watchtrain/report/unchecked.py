@@ -27,7 +27,7 @@ _NO_VALIDATION_LOSS = {
     "several sets": "Several sets of data are evaluated, and it is not clear which one is held out.",
     "training data": "Only the training data were evaluated.",
 }
-_LOG_IT = "Pass it to watch.log(val_loss=…), or log it to TensorBoard, wandb or MLflow"
+_LOG_IT = "Call watch.log(val_loss=…), or log one to TensorBoard, wandb or MLflow"
 
 
 class Unchecked(NamedTuple):

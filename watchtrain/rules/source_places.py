@@ -26,11 +26,12 @@ class Place(NamedTuple):
     guards: tuple[Guard, ...]
 
 
-def called_name(node: ast.AST) -> str | None:
+def called_name(node: ast.AST) -> str:
+    """`ceil` for `math.ceil(x)`, and "" for anything that calls no name."""
     match node:
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
             return name
-    return None
+    return ""
 
 
 def assigned_by(node: ast.AST) -> list[ast.expr]:

@@ -4,7 +4,7 @@ A map, in the order of reading:
 
     watch, starting, session   the public API, and one run's life
     boot/, standby             how `watchtrain run` gets in, and waits for training to begin
-    recorder                   the account of steps, waits and phases; with metrics, phases, passes, wrapping
+    recorder                   the account of steps, waits and phases; with metrics, logbook, passes, wrapping
     observers, events          who listens to what; with models, which knows what is trained
     hooks/                     follow a loop that does not call the API
     frameworks                 what following Lightning, Keras and the like takes; `deepspeed` uses it

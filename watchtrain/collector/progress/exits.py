@@ -8,6 +8,7 @@ from typing import NamedTuple
 from watchtrain.collector.progress import syntax
 from watchtrain.collector.progress.expressions import Values, path_of
 from watchtrain.collector.progress.syntax import Assignment, Guard, Statement
+from watchtrain.rules.source_places import LOOPS
 
 _OPPOSITES: dict[type, type] = {
     ast.Lt: ast.GtE,
@@ -72,7 +73,7 @@ def _leaves(statement: Statement, loop: ast.For | ast.While) -> bool:
             passing_on = [
                 node
                 for node, following in itertools.pairwise(loop.body)
-                if isinstance(node, syntax.LOOPS) and node.orelse and isinstance(following, ast.Break)
+                if isinstance(node, LOOPS) and node.orelse and isinstance(following, ast.Break)
             ]
             if statement.loops:
                 return statement.loops[-1] in passing_on

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from watchtrain.records.progress import Scope
+from watchtrain.rules.source_places import called_name
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -68,12 +69,6 @@ def paths_in(node: ast.AST) -> Iterator[str]:
     else:
         for child in ast.iter_child_nodes(node):
             yield from paths_in(child)
-
-
-def called_name(call: ast.Call) -> str:
-    """`ceil` for `math.ceil(x)`."""
-    function = call.func
-    return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
 
 
 class Values:

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Collection
 from typing import NamedTuple
 
-from watchtrain.collector.progress.expressions import Values, called_name, path_of, paths_in
+from watchtrain.collector.progress.expressions import Values, path_of, paths_in
 from watchtrain.records.progress import loader_at
+from watchtrain.rules.source_places import called_name
 
 # These give the items of their first argument. Any other function may give more or fewer.
 _SAME_ITEMS = frozenset(

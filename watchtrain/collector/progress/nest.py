@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from watchtrain.collector.progress import syntax
-from watchtrain.collector.progress.expressions import Values, called_name, path_of, paths_in
+from watchtrain.collector.progress.expressions import Values, path_of, paths_in
 from watchtrain.collector.progress.syntax import Guard, Statement
 from watchtrain.records.progress import LoopSnapshot, Scope
+from watchtrain.rules.source_places import called_name
 
 _SETTING_WEIGHTS = ("apply", "reset_parameters", "load_state_dict")  # methods of torch's modules
 

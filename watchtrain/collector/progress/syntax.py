@@ -4,9 +4,9 @@ import ast
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from watchtrain.collector.progress.expressions import called_name, path_of
+from watchtrain.collector.progress.expressions import path_of
+from watchtrain.rules.source_places import LOOPS, called_name
 
-LOOPS = (ast.For, ast.While)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
