@@ -107,6 +107,11 @@ def written_by_hand(watch):
 
 
 @loop
+def written_with_functions(watch):
+    return same_loss(lambda model, x, y: torch.mean((model(x) - y) ** 2) + torch.sum(model(x) ** 2) / len(x))
+
+
+@loop
 def negated_by_hand(watch):
     def loss(model, x, y):
         return -model(x).log_softmax(1).gather(1, y[:, None]).sum() / len(x)

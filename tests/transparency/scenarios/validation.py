@@ -3,6 +3,7 @@
 import pickle
 import traceback
 import warnings
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -125,3 +126,19 @@ def attention_keeps_its_fast_path(watch):
             return F.mse_loss(scores, targets).sqrt()
 
     _fit(lambda model, inputs, _: print(model(inputs).tolist()), Loss(), Model())
+
+
+@scenario(ways=HOOKS_ONLY)
+def reductions_are_recognised_by_identity(watch):
+    before = torch.mean, torch.sum, torch.Tensor.mean
+
+    def same(function, place):
+        return function is before[place]
+
+    def compare(model, inputs, targets):
+        print(before[0] is torch.mean, same(torch.sum, 1), same(place=0, function=torch.mean))
+        print(same(torch.Tensor.mean, 2), vars(torch)["mean"] is before[0], hasattr(torch, "no_such_name"))
+        with mock.patch("torch.mean", lambda _: 7):
+            print(torch.mean(targets))
+
+    _fit(compare)

@@ -1,9 +1,10 @@
 """Tells calls apart by their instructions, since the trainer reads no source."""
 
+import functools
 import opcode
 import sys
 from collections.abc import Hashable
-from types import FrameType
+from types import CodeType, FrameType
 
 from watchtrain.common.user_code import is_own, is_watchtrain, outward
 
@@ -50,3 +51,17 @@ def last_operations(frame: FrameType) -> str:
         if len(found) == _OPERATIONS:
             return " ".join(reversed(found))
     return ""
+
+
+@functools.lru_cache(maxsize=256)
+def loads_to_call(code: CodeType, at: int) -> bool:
+    """Whether this instruction gets an attribute only to call it, so that nothing keeps or compares it."""
+    names = [opcode.opname[number] for number in code.co_code[at::2]]
+    if sys.version_info < (3, 11):
+        return names[0] == "LOAD_METHOD"
+    # A call starts in the source where its function does.
+    starts = [(line, column) for line, _, column, _ in code.co_positions()][at // 2 :]
+    is_called = any(
+        name.startswith("CALL") and start == starts[0] for name, start in zip(names, starts, strict=True)
+    )
+    return code.co_code[at] in _NAMES and starts[0][1] is not None and is_called

@@ -12,7 +12,6 @@ and then give other results.
 
 import sys
 import threading
-import types
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -20,6 +19,7 @@ from watchtrain.common.user_code import is_watchtrain
 from watchtrain.trainer.events import Events, LossTerm
 from watchtrain.trainer.faults import warn_of_fault
 from watchtrain.trainer.hooks.torch_patches.forward_hook import HOOK_KEY
+from watchtrain.trainer.hooks.torch_patches.stand_ins import CallStandIn, StandIn, stand_in
 from watchtrain.trainer.inspection import bytecode, modules, tensors
 from watchtrain.trainer.recorder import Recorder
 
@@ -51,74 +51,6 @@ _IGNORE_INDEX_PLACE = 4
 # These have one value for each row of their first argument, not for each element.
 _BY_ROW = ("multilabel margin", "multi margin", "cosine embedding", "triplet margin")
 
-# By owner and name. They last as long as the process, since TorchScript knows them by their ids.
-_stand_ins: dict[tuple[Any, str], "_StandIn"] = {}
-
-
-class _StandIn:
-    """Takes a native function's place. It compares, hashes and pickles as that function does."""
-
-    def __init__(self, owner: Any, name: str) -> None:
-        self.__wrapped__ = getattr(owner, name)
-        self._owner = owner
-        self._name = name
-        self._is_inherited = name not in vars(owner)
-        self._report: Callable[..., None] | None = None
-        jit = sys.modules["torch.jit._builtins"]
-        if operator := jit._find_builtin(self.__wrapped__):
-            jit._register_builtin(self, operator)
-
-    def step_in(self, report: Callable[..., None]) -> None:
-        if getattr(self._owner, self._name) is self.__wrapped__:  # or else another library has patched it
-            self._report = report
-            setattr(self._owner, self._name, self)
-
-    def step_out(self) -> None:
-        self._report = None
-        if vars(self._owner).get(self._name) is self:
-            if self._is_inherited:
-                delattr(self._owner, self._name)
-            else:
-                setattr(self._owner, self._name, self.__wrapped__)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        report = self._report
-        if report and sys.modules["torch"]._C._has_torch_function(args):
-            # A subclass or a mode is about to be told which function this is, and may ask by identity.
-            self.step_out()
-            try:
-                return self.__wrapped__(*args, **kwargs)
-            finally:
-                self.step_in(report)
-        try:
-            result = self.__wrapped__(*args, **kwargs)
-        except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        if report:
-            try:
-                report(self._name, args, result)
-            except Exception as fault:
-                self.step_out()
-                warn_of_fault(fault, "the validation loss")
-        return result
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        is_method = instance is not None and isinstance(self._owner, type)
-        return types.MethodType(self, instance) if is_method else self
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __reduce__(self) -> Any:
-        return self.__wrapped__.__reduce__()
-
 
 class LossTaps:
     def __init__(self, events: Events, recorder: Recorder) -> None:
@@ -126,7 +58,7 @@ class LossTaps:
         self._events = events
         self._recorder = recorder
         self._wishes: tuple[bool, bool, Collection[str] | None] | None = None  # as `open` was given them
-        self._standing: list[_StandIn] = []
+        self._standing: list[StandIn] = []
         self._has_compiled = False
 
     def open(self, *, modules: bool, reductions: bool, names: Collection[str] | None = None) -> None:
@@ -160,9 +92,7 @@ class LossTaps:
         if self.hears_modules:
             torch.nn.modules.module._global_forward_hooks[HOOK_KEY] = self.module_returned
         for name in ("mean", "sum") if hears_reductions else ():
-            # Lightning asks whether a logged value's reduction `is torch.mean`, and would then log another.
-            if "lightning" not in sys.modules and "pytorch_lightning" not in sys.modules:
-                self._step_in(torch, name, self._reduction_returned)
+            self._step_in(torch, name, self._reduction_returned, CallStandIn)
             self._step_in(torch.Tensor, name, self._reduction_returned)
 
     def module_returned(self, module: Any, args: Any, output: Any) -> None:
@@ -202,11 +132,11 @@ class LossTaps:
     def _is_wanted(self, name: str) -> bool:
         return self._wishes is not None and (self._wishes[2] is None or name in self._wishes[2])
 
-    def _step_in(self, owner: Any, name: str, report: Callable[..., None]) -> None:
-        if (owner, name) not in _stand_ins:
-            _stand_ins[owner, name] = _StandIn(owner, name)
-        _stand_ins[owner, name].step_in(report)
-        self._standing.append(_stand_ins[owner, name])
+    def _step_in(
+        self, owner: Any, name: str, report: Callable[..., None], kind: type[StandIn] = StandIn
+    ) -> None:
+        self._standing.append(stand_in(owner, name, kind))
+        self._standing[-1].step_in(report)
 
     def _step_out(self) -> None:
         if self._standing:
