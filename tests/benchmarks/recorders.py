@@ -1,11 +1,15 @@
 """One measurement of what a tool costs the training process: `recorders.py TOOL WORKLOAD DRIVER_PID`.
 
-The same loop is timed bare and then recorded. The figures are left in `result.json`.
+A forked twin runs the same loop bare. The two take turns on one core, so that the machine's changes of speed
+hit both alike. The figures are left in `result.json`.
 """
 
 import contextlib
+import functools
 import itertools
 import json
+import multiprocessing
+import os
 import random
 import sys
 import time
@@ -127,18 +131,18 @@ class Ballast:
 
     def __init__(self):
         self.seconds = 0.0
-        self._weights = [torch.randn(512, 512) for _ in range(8)]
+        self._weights = itertools.cycle([torch.randn(512, 512) for _ in range(8)])
         self._rows = torch.randn(32, 512)
 
     def run(self, seconds):
         began = time.thread_time()
         while time.thread_time() < began + seconds:
-            for weight in self._weights:
-                torch.mm(self._rows, weight)
+            torch.mm(self._rows, next(self._weights))
         self.seconds += time.thread_time() - began
 
 
 BALLAST = Ballast()
+CORE = max(os.sched_getaffinity(0))
 
 
 def mlp(ballast_seconds):
@@ -178,15 +182,33 @@ def timed(function, totals):
     return call
 
 
-def loop(record, batches, seconds):
-    """The steps made, and this thread's CPU seconds for each, less the ballast's."""
-    steps, until, began = 0, time.perf_counter() + seconds, time.thread_time()
-    BALLAST.seconds = 0.0
+def turn(record, batches, numbers, steps):
+    """This thread's CPU seconds for so many steps, less the ballast's."""
+    began = time.thread_time() - BALLAST.seconds
+    for number, batch in zip(itertools.islice(numbers, steps), batches, strict=False):
+        record(number, batch)
+    return time.thread_time() - BALLAST.seconds - began
+
+
+def start_twin(record, batches, steps):
+    """Returns a function that has the twin take a turn, and gives its seconds."""
+    near, far = multiprocessing.Pipe()
+    if not os.fork():
+        near.close()
+        os.sched_setaffinity(0, [CORE])
+        numbers = itertools.count()
+        with contextlib.suppress(EOFError):
+            while far.recv():
+                far.send(turn(record, batches, numbers, steps))
+        os._exit(0)
+    return lambda: (near.send(True), near.recv())[1]
+
+
+def repeat(function, seconds):
+    results, until = [], time.perf_counter() + seconds
     while time.perf_counter() < until:
-        for number, batch in zip(range(steps, steps + 128), batches, strict=False):
-            record(number, batch)
-        steps += 128
-    return steps, (time.thread_time() - began - BALLAST.seconds) / steps
+        results.append(function())
+    return results
 
 
 def cpu_of_all(driver):
@@ -200,33 +222,38 @@ def cpu_of_all(driver):
 
 def measure(tool, workload, driver):
     batches, train, model = workload_named(workload, tool)
-    is_slow = workload == "mlp_5ms"
-    inside = {}
+    turn_steps, seconds = {"mlp": (128, 5.0), "mlp_5ms": (8, 20.0)}.get(workload, (2048, 1.0))
+    inside, numbers = {}, itertools.count()
     work = timed(train, inside) if model else train
-    with TOOLS["bare"](work, model) as record:
-        record = timed(record, {}) if model else record
-        loop(record, batches, 0.3)
-        _, bare_seconds = loop(record, batches, 5.0 if is_slow else 1.5 if model else 0.2)
+    with TOOLS["bare"](work, model) as bare_record:
+        bare_record = timed(bare_record, {}) if model else bare_record
+        repeat(lambda: turn(bare_record, batches, itertools.count(), turn_steps), 0.3)
+        twins_turn = start_twin(bare_record, batches, turn_steps)
     began = time.perf_counter()
     with TOOLS[tool](work, model) as record:
         start_seconds = time.perf_counter() - began
+        own_turn = functools.partial(
+            turn, timed(record, inside) if model else record, batches, numbers, turn_steps
+        )
+        repeat(lambda: (own_turn(), twins_turn()), 0.5)
+        # Only this thread is pinned; the tool's own threads and processes are there by now.
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [CORE])
         inside.clear()
-        cpu_before = cpu_of_all(driver)
-        duration = 15.0 if is_slow else 3.0 if model else 1.0
-        steps, seconds = loop(timed(record, inside) if model else record, batches, duration)
-    figures = {
-        "steps": steps,
-        "thread_us": (seconds - bare_seconds) * 1e6,
-        "all_processes_us": ((cpu_of_all(driver) - cpu_before - BALLAST.seconds) / steps - bare_seconds)
-        * 1e6,
-        "start_ms": start_seconds * 1e3,
-    }
-    if model:
-        figures |= {
-            "bare_us": (bare_seconds + BALLAST.seconds / steps) * 1e6,
-            "in_call_us": (inside[record] - inside[train]) / steps * 1e6,
-        }
-    return figures
+        BALLAST.seconds = 0.0
+        pairs = repeat(lambda: (own_turn(), twins_turn()), seconds)
+        own, bare = (sum(column) / (len(pairs) * turn_steps) for column in zip(*pairs, strict=True))
+        figures = {"thread_us": (own - bare) * 1e6, "start_ms": start_seconds * 1e3}
+        if model:
+            figures["bare_us"] = (bare + BALLAST.seconds / (len(pairs) * turn_steps)) * 1e6
+            figures["in_call_us"] = (inside[record] - inside[train]) / (len(pairs) * turn_steps) * 1e6
+        os.sched_setaffinity(0, cores)
+        # The other threads and processes are measured without the pauses for the twin.
+        others_before = cpu_of_all(driver) - time.thread_time()
+        steps = len(repeat(own_turn, seconds / 2 + 1)) * turn_steps
+        training_seconds = time.thread_time()
+    others = (cpu_of_all(driver) - training_seconds - others_before) / steps
+    return figures | {"all_processes_us": (own - bare + others) * 1e6, "steps": next(numbers)}
 
 
 if __name__ == "__main__":
