@@ -14,13 +14,16 @@ from watchtrain.trainer.inspection import graphs
 from watchtrain.trainer.inspection.tensors import Shapes
 
 
-class ModelCall(NamedTuple):
+class ModelCall:
     """The script calls a module that has parameters or other modules in it."""
 
-    module: Any
-    inputs: tuple[Any, ...]
-    grad_enabled: bool
-    train_mode: bool
+    __slots__ = ("grad_enabled", "inputs", "module", "train_mode")
+
+    def __init__(self, module: Any, inputs: tuple[Any, ...], grad_enabled: bool, train_mode: bool) -> None:
+        self.module = module
+        self.inputs = inputs
+        self.grad_enabled = grad_enabled
+        self.train_mode = train_mode
 
 
 class Batch(NamedTuple):

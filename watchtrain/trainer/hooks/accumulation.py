@@ -24,6 +24,7 @@ class Accumulation:
         self._full_share = 0.0  # of each batch, where a step has been seen to divide by their number
 
         # The step under way.
+        self.is_looking = False
         self._backwards = 0
         self._first_loader: Hashable = None
         self._counts: dict[Hashable, int] = {}  # of batches by loader, and of backward passes by place
@@ -39,6 +40,7 @@ class Accumulation:
             loader = None
         for key in filter(None, (loader, bytecode.calling_place(own_frames=2))):
             self._counts[key] = self._counts.get(key, 1 if key is self._first_loader else 0) + 1
+        self.is_looking = True
         self._shares.append(_share_in(loss.grad_fn, is_scaled, rows))
 
     def note_weight(self, weight: float) -> None:
@@ -46,19 +48,19 @@ class Accumulation:
         if self._shares and self._shares[-1] is not None:
             self._shares[-1] *= weight
 
-    @property
-    def is_looking(self) -> bool:
-        return bool(self._shares)
-
     def reset(self) -> None:
         self._backwards = 0
-        if self._shares:
+        if self.is_looking:
+            self.is_looking = False
             self._counts = {}
             self._shares = []
 
     def finish(self, total: Any) -> Any:
         """`total` is the sum of the step's losses."""
-        if self._shares and total is not None:
+        if not self.is_looking:
+            self._backwards = 0
+            return total
+        if total is not None:
             count = max(self._counts.values(), default=1)
             self._steps_to_look_at = (
                 _FIRST_STEPS if self._backwards > 1 else max(self._steps_to_look_at - 1, 0)

@@ -87,27 +87,28 @@ class LoaderPass(Pass):
             self.source.note_first_batch(iterator)
         found = tensors.tensors_in(batch)
         shapes = tensors.shapes_of(found)
-        if shapes != self.batch.shapes:
-            self.batch = Batch(shapes, tensors.size_of(found))
-        self.unused += 1
+        is_last = self.batches >= (self.source.batches or 0)
         self._earlier_samples = self._latest_samples
-        self._latest_samples = loaders.samples_in_batch(
-            next((shape[0] for shape in shapes if shape), 0),
-            self.source.batch_size,
-            is_last=self.batches >= (self.source.batches or 0),
-        )
+        if shapes != self.batch.shapes or is_last or not self._latest_samples:
+            self.batch = Batch(shapes, tensors.size_of(found))
+            leading_size = next((shape[0] for shape in shapes if shape), 0)
+            size = self.source.batch_size
+            self._latest_samples = loaders.samples_in_batch(leading_size, size, is_last=is_last)
+        self.unused += 1
         self._unused_samples += self._latest_samples
 
     def use_for_training(self) -> None:
         """Its batches so far were trained on."""
-        if self.trains and self.unused > 1:  # it takes several batches at each step
+        if not self.trains:
+            self.note_use()
+            self.trains = True
+            self.source.assign(tables.TRAINING)
+        elif self.unused > 1:  # it takes several batches at each step
             self.is_ahead = False
-        self.note_use()
-        self.trains = True
-        self.source.assign(tables.TRAINING)
         if self._unused_samples:
             self._recorder.outbox.count("samples", self._unused_samples)
-        self.forget_unused()
+        self.unused = 0
+        self._unused_samples = 0
 
     def end(self) -> None:
         self.has_ended = True
@@ -160,9 +161,10 @@ class OpenPasses:
         self._passes[key] = weakref.ref(iterator, lambda _: self._drop(key)), current
 
     def of(self, iterator: Any) -> LoaderPass:
-        if id(iterator) not in self._passes:  # made before the hooks were there, or by a subclass
+        key = id(iterator)
+        if key not in self._passes:  # made before the hooks were there, or by a subclass
             self.add(iterator, LoaderPass(self._history, LoaderInfo(self._outbox, None)))
-        return self._passes[id(iterator)][1]
+        return self._passes[key][1]
 
     def remove(self, iterator: Any) -> None:
         self._passes.pop(id(iterator), None)

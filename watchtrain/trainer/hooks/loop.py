@@ -105,7 +105,9 @@ class Loop(Listener):
         self._awaits_last_batch = False  # of a training pass that has ended, but had fetched ahead
         self._model_ran = False  # since the last fetch
         self._has_batch_dimension = False  # the model's input has, where no loader gives it
+        self._backwards = 0  # since the latest update
         self._had_gradients = False  # after the last backward pass
+        self._had_several_backwards = True  # the step before
         self._discarded_batches = 0  # whose gradients were cleared unused
         self._may_join = False  # no batch has come since the last update
         self._latest_pass: LoaderPass | None = None  # that has fed a backward pass
@@ -171,7 +173,8 @@ class Loop(Listener):
         self._awaits_framework = False
         if self._evaluation is None:
             self._state = IDLE
-        self._count_on()
+        if self._resuming:
+            self._count_on()
         self.steps.end(loss, readings)
         self._events.on_step_ended(loss)
 
@@ -225,7 +228,8 @@ class Loop(Listener):
             self._confirm_evaluation()
         if current.unused and not current.is_evaluated:
             self._events.on_batch_skipped(current.trains)
-        self.steps.close_offer()
+        if self.steps.offer:
+            self.steps.close_offer()
         self._fetch = current, current.begin_fetch()
 
     def on_fetch_ended(self, iterator: Any, batch: Any, error: type | None) -> None:
@@ -372,7 +376,7 @@ class Loop(Listener):
                 self._begin_evaluation().add_pass(latest)
         elif self._state is not FORWARD:  # there it gives a target or a pseudo-label
             inference = self._inferences.classify(call, has_trained=self._has_trained)
-            is_between_steps = self._state is IDLE and not (self._is_loader_fed or self.steps.is_offering)
+            is_between_steps = self._state is IDLE and not (self._is_loader_fed or self.steps.offer)
             if inference and (inference.is_evaluation or (inference.may_be_evaluation and is_between_steps)):
                 self._begin_evaluation().begin_without_loader(inference)
 
@@ -382,7 +386,8 @@ class Loop(Listener):
         batch = self._fresh[-1].batch if self._fresh else None
         wants_more = False
         if self._state is not FORWARD:
-            self.steps.close_offer()
+            if self.steps.offer:
+                self.steps.close_offer()
             if self._awaits_last_batch:
                 self._awaits_last_batch = False
                 self._note_new_batch()
@@ -418,14 +423,22 @@ class Loop(Listener):
         if self._awaits_framework:  # it has left by an exception, and the script trains on by itself
             self.framework_ends_steps = False
             self.end_step()
-        self.steps.close_offer()
-        self._recorder.end_start_up()
-        if self._had_gradients and not self._columns.are_several and not self._has_gradients():
+        if self.steps.offer:
+            self.steps.close_offer()
+        if not self._has_updated:
+            self._recorder.end_start_up()
+        self._backwards += 1
+        if (
+            self._backwards > 1
+            and self._had_gradients
+            and not self._columns.are_several
+            and not self._has_gradients()
+        ):
             self.steps.drop_loss()
             self._discarded_batches += self._is_new_batch
         if self._evaluation and self._state is EVALUATING and self._allows_gradients(self._evaluation):
             self._evaluation.note_gradients(by_backward=True)
-        elif not self._is_declared():
+        elif not (self._recorder.evaluating and self._is_declared()):
             if self._rollouts.is_looking:
                 self._rollouts.note_backward(loss)
             self._confirm_training()
@@ -436,8 +449,10 @@ class Loop(Listener):
             self._events.on_training_backward(loss)
 
     def on_backward_ended(self, loss: Any, value: Any) -> None:
-        if not self._is_declared():
-            self._had_gradients = self._has_gradients()
+        if not (self._recorder.evaluating and self._is_declared()):
+            # While each step has one backward pass, what was seen of the last holds for the next.
+            if self._backwards > 1 or self._had_several_backwards:
+                self._had_gradients = self._has_gradients()
             self.steps.note_value(loss, value)
             self._add_loss(value)
 
@@ -504,10 +519,12 @@ class Loop(Listener):
         self._columns.note_built(optimizer)
 
     def on_update(self, optimizer: Any) -> None:
-        self._had_gradients = False
-        if self._is_declared():
+        self._had_several_backwards = self._backwards != 1
+        self._backwards = 0
+        if self._recorder.evaluating and self._is_declared():
             return
-        self._confirm_training()
+        if self._state is not BACKWARD or self._evaluation or self._fresh:
+            self._confirm_training()
         is_after_pass = self._training_datasets and not self._is_loader_fed
         self._events.on_training_update(optimizer, self._discarded_batches if is_after_pass else 0)
         self._has_updated = True

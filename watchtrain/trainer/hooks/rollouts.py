@@ -25,19 +25,17 @@ CallShape = tuple[Any, bool]  # of the first input, and whether autograd is on
 class Rollouts:
     def __init__(self, recorder: Recorder) -> None:
         self.training_rows = 0  # of the latest batch that was trained on
+        self.are_known = False
+        self.is_looking = False  # at the step under way
         self._recorder = recorder
         self._phase = Phase(tables.ROLLOUT, of_pass=True)
         self._acting: set[CallShape] = set()
         self._looks_left = _MAX_LOOKS
 
         # The step under way, if it is looked at: its first call with autograd on.
-        self._first: CallShape | None = None
+        self._first: CallShape = (), False
         self._first_time = 0.0
         self._first_nodes = range(0)
-
-    @property
-    def are_known(self) -> bool:
-        return bool(self._acting)
 
     def is_acting(self, call: ModelCall) -> bool:
         return shape_of(call) in self._acting
@@ -52,6 +50,7 @@ class Rollouts:
             return False
         if self.training_rows and len(self._acting) < _MAX_SHAPES:
             self._acting.add(shape)
+            self.are_known = True
         return True
 
     def enter(self) -> None:
@@ -61,10 +60,6 @@ class Rollouts:
     def leave(self) -> None:
         self._recorder.leave(self._phase)
 
-    @property
-    def is_looking(self) -> bool:
-        return self._first is not None
-
     def note_further_forward(self, call: ModelCall) -> bool:
         if not self._first_nodes:
             self._first_nodes = range(self._first_nodes.start, graphs.nodes_built())
@@ -73,10 +68,11 @@ class Rollouts:
 
     def note_first_forward(self, call: ModelCall, shapes: Shapes) -> bool:
         """A step's first call with autograd on, without a loader. Returns whether to hear the next."""
-        self._first = None
+        self.is_looking = False
         rows = tensors.rows_of(shapes)
         is_early = self._looks_left > _MAX_LOOKS - _FIRST_LOOKS
         if self._looks_left and (is_early or rows < self.training_rows) and is_observation(call):
+            self.is_looking = True
             self._first = shape_of(call)
             self._first_time = self._recorder.outbox.now()
             self._first_nodes = range(graphs.nodes_built(), 0)
@@ -87,8 +83,7 @@ class Rollouts:
 
     def note_backward(self, loss: Any) -> None:
         first = self._first
-        assert first
-        self._first = None
+        self.is_looking = False
         self._looks_left -= 1
         if rows_of(first) >= self.training_rows:
             return

@@ -32,6 +32,7 @@ class _Counter(enum.Enum):
 
 class Steps:
     def __init__(self, recorder: Recorder, is_mid_step: Callable[[], bool]) -> None:
+        self.offer: tuple[Any, dict[str, Any]] | None = None  # a loss and metrics; only this class changes it
         self._recorder = recorder
         self._is_mid_step = is_mid_step
         self._counter = _Counter.HOOKS
@@ -39,7 +40,6 @@ class Steps:
         self._accumulation = Accumulation()
         self._norms: dict[int, Any] = {}  # of the gradients that were clipped, for each set of weights
         self._scaler: Callable[[], Any] | None = None
-        self._offer: tuple[Any, dict[str, Any]] | None = None
         self._script_names: set[str] = set()  # the script's own values win over those found for it
         self._logbook = Logbook(recorder)
         self._logged: list[Entry] = []  # for the step under way
@@ -47,10 +47,6 @@ class Steps:
     @property
     def script_counts(self) -> bool:
         return self._counter is _Counter.SCRIPT
-
-    @property
-    def is_offering(self) -> bool:
-        return self._offer is not None
 
     def expect_script(self) -> None:
         if self._counter is _Counter.HOOKS:
@@ -109,13 +105,13 @@ class Steps:
         if self._counter is _Counter.HOOKS:
             self._record(loss, metrics)
         else:
-            self._offer = loss, metrics
+            self.offer = loss, metrics
 
     def close_offer(self) -> None:
         """The next step's work begins."""
-        offer = self._offer
+        offer = self.offer
         if offer is not None:
-            self._offer = None
+            self.offer = None
             if self._counter is _Counter.UNDECIDED:
                 self._counter = _Counter.HOOKS
                 self._record(*offer)
@@ -129,8 +125,8 @@ class Steps:
         """Adds what the script left out."""
         self._counter = _Counter.SCRIPT
         self._note_script_names(metrics)
-        found, offered = self._offer or (None, {})
-        self._offer = None
+        found, offered = self.offer or (None, {})
+        self.offer = None
         for name, value in offered.items():
             if name not in self._script_names:
                 metrics[name] = value
@@ -138,7 +134,7 @@ class Steps:
 
     def script_logs(self, values: Mapping[str, Any]) -> None:
         self._note_script_names(values)
-        if self._offer and self._counter is _Counter.UNDECIDED:
+        if self.offer and self._counter is _Counter.UNDECIDED:
             self._logged.append(Entry(self._recorder, values, None))
         else:
             self._logbook.log(values)
@@ -149,7 +145,7 @@ class Steps:
         if not values:
             return
         entry = Entry(self._recorder, values, script_step)
-        is_mid_step = self._offer is not None or self._is_mid_step()
+        is_mid_step = self.offer is not None or self._is_mid_step()
         if not is_mid_step or self._recorder.evaluating:
             self._logbook.add(entry)
             return

@@ -40,7 +40,7 @@ def named_parameters(model: Any) -> Iterator[tuple[str, Any]]:
 
 
 def groups(optimizer: Any) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = fields(optimizer).get("param_groups") or []
+    found: list[dict[str, Any]] = object.__getattribute__(optimizer, "__dict__").get("param_groups") or []
     return found
 
 
@@ -49,9 +49,16 @@ def parameters_of(optimizer: Any) -> Iterator[Any]:
     return itertools.islice(every, _MAX_PARAMETERS)
 
 
+def first_parameter(optimizer: Any) -> Any:
+    for group in groups(optimizer):
+        for parameter in group["params"]:
+            return parameter
+    return None
+
+
 def holds_weights(optimizer: Any) -> bool:
     """Not so one that optimizes an input, as an attack or a style transfer does."""
-    return objects.is_a(next(parameters_of(optimizer), None), sys.modules["torch"].nn.Parameter)
+    return objects.is_a(first_parameter(optimizer), sys.modules["torch"].nn.Parameter)
 
 
 def has_gradient(optimizer: Any, limit: int = _MAX_PARAMETERS) -> bool:

@@ -55,6 +55,19 @@ def number_in(tensor: Any) -> Any:
         return native.TensorBase.item(tensor)
 
 
+def weighted_number(tensor: Any, weight: Any) -> float | None:
+    """`weighted_copy` for the usual loss on the CPU, in the fewest operations; None for any other.
+
+    The caller has switched overrides off.
+    """
+    torch = sys.modules["torch"]
+    is_plain = type(tensor) is type(weight) is torch.Tensor and tensor.is_cpu and not tensor.dim()
+    if not is_plain or torch._C._len_torch_dispatch_stack() or tensor._python_dispatch:
+        return None
+    product = tensor.item() * weight.item()
+    return product if type(product) is float else None
+
+
 def weighted_copy(tensor: Any, weight: Any = 1.0) -> Any:
     """A one-element tensor times a weight: a float, a new tensor on its GPU, or None if it has no value."""
     with without_overrides():
@@ -163,12 +176,14 @@ def leading_size(batch: Any) -> int:
 
 def _arrays_in(batch: Any, array: Any, opaque: tuple[type, ...], depth: int) -> list[Any]:
     kind = type(batch)
-    if issubclass(kind, array):
-        return [batch]
-    if not depth or issubclass(kind, opaque):
-        return []
     parts: Any
-    if issubclass(kind, list):
+    if depth and (kind is list or kind is tuple):
+        parts = batch
+    elif issubclass(kind, array):
+        return [batch]
+    elif not depth or issubclass(kind, opaque):
+        return []
+    elif issubclass(kind, list):
         parts = list.__iter__(batch)
     elif issubclass(kind, tuple):
         parts = tuple.__iter__(batch)

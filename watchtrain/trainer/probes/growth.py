@@ -53,8 +53,9 @@ class GrowthProbe(Listener):
         step = self._recorder.number
         nodes = graphs.nodes_built()
         if self._last_update:
-            size = (nodes - self._last_update[1]) // max(step - self._last_update[0], 1)
-            self._largest_step_nodes = max(self._largest_step_nodes, size)
+            size = (nodes - self._last_update[1]) // (abs(step - self._last_update[0]) or 1)
+            if size > self._largest_step_nodes:
+                self._largest_step_nodes = size
         self._last_update = step, nodes
 
     def on_pass_ended(self) -> None:

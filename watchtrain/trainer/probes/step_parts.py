@@ -39,7 +39,8 @@ class StepPartsProbe(Listener):
     def on_training_backward(self, loss: Any) -> None:
         self._is_timed = loss.is_cpu and not self._recorder.script_times_parts
         self._backward_began = self._count("forward_seconds", self._forward_began or self._fetched)
-        self._forget_forward()
+        self._fetched = 0.0
+        self._forward_began = 0.0
 
     def on_backward_ended(self, loss: Any, value: Any) -> None:
         self._count("backward_seconds", self._backward_began)

@@ -94,7 +94,7 @@ class TorchPatches:
 
     def _enter_loader(self) -> bool:
         """A dataset's own loader is not the loop's, nor is one that a prefetching thread reads."""
-        if self._in_loader or not self._is_training_thread():
+        if self._in_loader or threading.get_ident() != self._recorder.thread:
             return False
         self._in_loader = True
         self._forward_hook.disarm()  # transforms are modules too
@@ -228,15 +228,16 @@ class TorchPatches:
         if self._step_depth > 1 or self._in_backward:
             return
         self._closure_calls = None
-        if any(map(callable, (*args[1:], *kwargs.values()))):
+        if (len(args) > 1 or kwargs) and any(map(callable, (*args[1:], *kwargs.values()))):
             self._closure_calls = 0
         elif self._is_training_thread():
             self._events.on_update_began()
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        self._step_depth = max(self._step_depth - 1, 0)
-        if self._step_depth:
+        if self._step_depth > 1:
+            self._step_depth -= 1
             return
+        self._step_depth = 0
         self._closure_calls = None
         if self._in_backward:
             # An optimizer for each parameter steps within the backward pass: together they make one update.
@@ -271,7 +272,7 @@ class TorchPatches:
         if (self._backward_time is not None and not self._is_training_thread()) or tensors.is_tracing():
             return
         with torch._C.DisableTorchFunction():
-            first = next(modules.parameters_of(optimizer), None)
+            first = modules.first_parameter(optimizer)
             if first is not None and not tensors.is_capturing(first):
                 self._events.on_update(optimizer)
         self._forward_hook.arm()
@@ -369,6 +370,8 @@ def _first_argument(first: Any, /, *_: Any, **__: Any) -> Any:
 
 def _weighted_sum(losses: Any, weights: Any) -> Any:
     """The number that a backward pass differentiates. torch has filled in ones for missing weights."""
+    if len(losses) == 1 and (number := tensors.weighted_number(losses[0], weights[0])) is not None:
+        return number
     total = None
     for loss, weight in zip(losses, weights, strict=False):
         if not (tensors.is_tensor(loss) and tensors.is_tensor(weight)):

@@ -5,8 +5,10 @@ the next fetch, backward pass or update puts it back. It stays longer where a li
 call too, within a budget. Nothing is stored on a module.
 """
 
+import functools
 import sys
 import threading
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -29,30 +31,28 @@ class ForwardHook:
         self._call_code: Any = None  # of the function through which torch calls every module
         self._extra_calls = float(_MAX_EXTRA_CALLS)
         self._refilled = monotonic()
+        # They are called six times a step, so once torch is there they are the dict's own methods.
+        self.arm: Callable[[], object] = _do_nothing
+        self.disarm: Callable[[], object] = _do_nothing
 
     def attach(self, torch: Any) -> None:
-        self._hooks = torch.nn.modules.module._global_forward_pre_hooks
+        hooks = torch.nn.modules.module._global_forward_pre_hooks
+        self._hooks = hooks
         self._call_code = torch.nn.Module._call_impl.__code__
+        self.arm = functools.partial(hooks.__setitem__, HOOK_KEY, self._called)
+        self.disarm = functools.partial(hooks.pop, HOOK_KEY, None)
         self.arm()
 
     def detach(self) -> None:
-        hooks = self._hooks
         self._hooks = None
-        if hooks is not None:
-            hooks.pop(HOOK_KEY, None)
-
-    def arm(self) -> None:
-        if self._hooks is not None:
-            self._hooks[HOOK_KEY] = self._called
+        self.arm = _do_nothing
+        self.disarm()
+        self.disarm = _do_nothing
 
     def arm_if_alone(self) -> None:
         """The training thread may be going through the script's own global hooks, if it has any."""
         if self._hooks is not None and not self._hooks:
-            self._hooks[HOOK_KEY] = self._called
-
-    def disarm(self) -> None:
-        if self._hooks is not None:
-            self._hooks.pop(HOOK_KEY, None)
+            self.arm()
 
     def _called(self, module: Any, args: tuple[Any, ...]) -> None:
         try:
@@ -85,11 +85,15 @@ class ForwardHook:
         return self._extra_calls >= 1
 
 
+def _do_nothing() -> None:
+    pass
+
+
 def emit_forward(events: Events, module: Any, args: tuple[Any, ...]) -> bool:
-    torch = sys.modules["torch"]
-    if torch._C._get_tracing_state() or tensors.is_tracing():
+    native = sys.modules["torch"]._C
+    if native._get_tracing_state() or tensors.is_tracing():
         return False
-    with torch._C.DisableTorchFunction():
+    with native.DisableTorchFunction():
         return events.on_forward(
-            ModelCall(module, args, torch.is_grad_enabled(), modules.is_training(module))
+            ModelCall(module, args, native.is_grad_enabled(), modules.is_training(module))
         )
