@@ -220,18 +220,26 @@ def cpu_of_all(driver):
     return total
 
 
+def measure_start(tool):
+    """By itself, since each page that a forked process writes to first has to be copied."""
+    _, train, model = mlp(0)
+    began = time.perf_counter()
+    with TOOLS[tool](train, model):
+        return {"start_ms": (time.perf_counter() - began) * 1e3, "steps": 0}
+
+
 def measure(tool, workload, driver):
+    if workload == "start":
+        return measure_start(tool)
     batches, train, model = workload_named(workload, tool)
-    turn_steps, seconds = {"mlp": (128, 5.0), "mlp_5ms": (8, 20.0)}.get(workload, (2048, 1.0))
+    turn_steps, seconds = {"mlp": (128, 3.0), "mlp_5ms": (8, 16.0)}.get(workload, (2048, 0.5))
     inside, numbers = {}, itertools.count()
     work = timed(train, inside) if model else train
     with TOOLS["bare"](work, model) as bare_record:
         bare_record = timed(bare_record, {}) if model else bare_record
         repeat(lambda: turn(bare_record, batches, itertools.count(), turn_steps), 0.3)
         twins_turn = start_twin(bare_record, batches, turn_steps)
-    began = time.perf_counter()
     with TOOLS[tool](work, model) as record:
-        start_seconds = time.perf_counter() - began
         own_turn = functools.partial(
             turn, timed(record, inside) if model else record, batches, numbers, turn_steps
         )
@@ -243,7 +251,7 @@ def measure(tool, workload, driver):
         BALLAST.seconds = 0.0
         pairs = repeat(lambda: (own_turn(), twins_turn()), seconds)
         own, bare = (sum(column) / (len(pairs) * turn_steps) for column in zip(*pairs, strict=True))
-        figures = {"thread_us": (own - bare) * 1e6, "start_ms": start_seconds * 1e3}
+        figures = {"thread_us": (own - bare) * 1e6}
         if model:
             figures["bare_us"] = (bare + BALLAST.seconds / (len(pairs) * turn_steps)) * 1e6
             figures["in_call_us"] = (inside[record] - inside[train]) / (len(pairs) * turn_steps) * 1e6

@@ -21,10 +21,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from tests.benchmarks.isolation import leave_the_network
 
-ALL = ("float1", "float5", "tensor", "mlp")
-LOOPS = ("mlp", "mlp_5ms")
+ALL = ("start", "float1", "float5", "tensor", "mlp")
+LOOPS = ("start", "mlp", "mlp_5ms")
 WORKLOADS = {
-    "bare": (*ALL, "mlp_5ms"),
+    "bare": ("float1", "mlp", "mlp_5ms"),
     "watchtrain_api": ALL,
     "watchtrain_hooks": LOOPS,
     "tqdm_update": ("float1", "mlp"),
@@ -66,7 +66,8 @@ def once(tool, workload):
             for path in Path(folder).rglob("*")
             if path.is_file() and not path.is_symlink()
         )
-    figures["disk_bytes_a_step"] = stored / figures.pop("steps")
+    if steps := figures.pop("steps"):
+        figures["disk_bytes_a_step"] = stored / steps
     return figures
 
 

@@ -208,3 +208,53 @@ def test_forked_workers_and_a_fault_on_the_card_end_as_without_watchtrain(train)
     )
     assert (run.step, run.state) == (8, "failed")
     assert "device-side assert" in run.lead.ending.failure.message
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "F.cross_entropy(scores, labels)",
+        "torch.mean(scores**2)",
+        "F.cross_entropy(scores, labels, reduction='sum')",
+    ],
+)
+def test_the_validation_loss_and_the_gradient_norm_take_no_sync(train, loss):
+    run = train(f"""
+        import torch.nn.functional as F
+        from torch.utils.data import DataLoader
+
+        watchtrain.start(auto=True)
+        model = torch.nn.Linear(8, 3).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        inputs, labels = torch.randn(16, 8, device="cuda"), torch.zeros(16, dtype=torch.long, device="cuda")
+        training, held_out = DataLoader(range(8)), DataLoader(range(3))
+
+        def epoch():
+            model.train()
+            for _ in training:
+                scores = model(inputs)
+                optimizer.zero_grad()
+                {loss}.backward()
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                optimizer.step()
+                time.sleep(0.05)
+            model.eval()
+            with torch.no_grad():
+                for _ in held_out:
+                    scores = model(inputs)
+                    {loss}
+
+        keep_busy(0.001)
+        torch.cuda.set_sync_debug_mode("error")
+        epoch()
+        keep_busy(3)
+        finished = torch.cuda.Event()
+        finished.record()
+        epoch()
+        epoch()
+        assert not finished.query(), "the host waited for the card"
+        torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+    """)
+    assert len(run.curve("grad_norm").values) == 24
+    assert run.curve("val_loss").steps.tolist() == [8, 16, 24]

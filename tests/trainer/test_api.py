@@ -400,3 +400,10 @@ with watch.phase("validation"):
         watch.step(x.mean())
 """)
     assert values(lab.load(), "val_loss") == pytest.approx({1: 73 / 65, 2: 73 / 65})
+
+
+def test_an_errors_colour_codes_are_left_out(lab):
+    lab.train(
+        'import watchtrain\nwatchtrain.start()\nraise ValueError("a \\x1b[1mbold\\x1b[0m word")', status=1
+    )
+    assert "ValueError: a bold word" in lab.finding("crash")["message"]

@@ -1,6 +1,7 @@
 """Each fold has a new model, optimizer and loaders; its best weights and its predictions are kept.
 
 expect: nothing
+holds: len(runs) == 4
 """
 
 import copy

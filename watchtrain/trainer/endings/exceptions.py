@@ -95,7 +95,7 @@ def _describe(error: BaseException, message: str, seen: set[int]) -> Iterator[st
 
 def _message(error: BaseException) -> str:
     try:
-        return _masked(str(error))
+        return _masked(re.sub(r"\x1b\[[\d;]*m", "", str(error)))  # torch.load colours its errors
     except BaseException:  # whatever the user's __str__ raises, the run's ending must still be sent
         return "<exception str() failed>"
 
