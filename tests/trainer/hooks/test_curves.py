@@ -20,8 +20,9 @@ def runs(outcome):
     return outcome[0]
 
 
-def test_each_curve_is_the_one_that_its_loop_knows(outcome):
-    runs, truths, errors = outcome
+@pytest.mark.parametrize("values_come_late", [False, True])
+def test_each_curve_is_the_one_that_its_loop_knows(outcome, values_come_late, tmp_path):
+    runs, truths, errors = play("late_curves.py", tmp_path) if values_come_late else outcome
     assert "watchtrain:" not in errors
     assert len(truths) > 30
     wrong = {

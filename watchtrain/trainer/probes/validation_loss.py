@@ -5,6 +5,7 @@ averaged, for each set of data. What the evaluations between two steps have give
 step, unless the script has logged a validation loss of its own by then.
 """
 
+import functools
 from collections.abc import Collection, Hashable
 from typing import Any, Protocol
 
@@ -93,7 +94,7 @@ class ValidationLossProbe(Listener):
         self._lesson = None
         self._lessons_left -= 1
         if lesson and lesson.has_backward and loss is not None:
-            self._recorder.read(loss, lambda value: setattr(lesson, "loss", value))
+            self._recorder.read(loss, functools.partial(self._note_loss, lesson))
             self._needs_reductions |= not lesson.is_complete
             self._lessons = [*self._lessons[-1:], lesson]
             if len(self._lessons) == 2 and all(each.is_complete for each in self._lessons):
@@ -102,6 +103,11 @@ class ValidationLossProbe(Listener):
             self._begin_lesson()  # neither a fetch nor a model's call will say when the next step begins
         elif self._evaluation is None:
             self._taps.close()
+
+    def _note_loss(self, lesson: Lesson, value: float) -> None:
+        lesson.loss = value
+        if self._is_closed:
+            self._record()
 
     # Evaluations
 
@@ -220,6 +226,8 @@ class ValidationLossProbe(Listener):
         sets = list(self._sets.values())
         awaited = [*(data.means for data in sets), *(lesson.means for lesson in self._lessons)]
         if any(mean.awaited for means in awaited for mean in means.values()):
+            return
+        if any(lesson.loss is None for lesson in self._lessons):
             return
         self._sets = {}
         logged = self._recorder.metrics.names - self._columns.names
