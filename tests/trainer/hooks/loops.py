@@ -455,6 +455,7 @@ def main():
     truths = {}
     for function in LOOPS:
         if function.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            torch.manual_seed(0)
             with watchtrain.start(function.__name__, auto=True, quiet=True) as watch:
                 truths[function.__name__] = function(watch)
     print(json.dumps(truths))

@@ -29,7 +29,7 @@ def test_each_curve_is_the_one_that_its_loop_knows(outcome, values_come_late, tm
         (name, metric): (found, values)
         for name, truth in truths.items()
         for metric, values in truth.items()
-        if (found := runs[name].curve(metric).values.tolist()) != pytest.approx(values, rel=1e-4)
+        if (found := runs[name].curve(metric).values.tolist()) != pytest.approx(values, rel=1e-4, nan_ok=True)
     }
     assert not wrong, "\n".join(map(str, wrong.items()))
 
