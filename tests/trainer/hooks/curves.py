@@ -81,6 +81,18 @@ def fetching_ahead(watch):
 
 
 @loop
+def fetching_ahead_with_no_grad_inside(watch):
+    (model, optimizer), held_out, losses = setting(), FetchingAhead(21), []
+    for _ in range(2):
+        train(model.train(), optimizer, FetchingAhead(40))
+        losses.append(0.0)
+        for x, y in held_out:
+            with torch.no_grad():
+                losses[-1] += F.mse_loss(model.eval()(x), y).item() * len(x) / 21
+    return {"val_loss": losses}
+
+
+@loop
 def summed_in_validation(watch):
     def summed(model, x, y):
         return F.nll_loss(model(x).log_softmax(1), y, reduction="sum") / len(x)

@@ -62,7 +62,7 @@ class OpenEvaluation(Evaluation):
         return self.in_eval_mode and model is not None and modules.is_training(model)
 
     def add_pass(self, current: LoaderPass) -> None:
-        self.is_partial |= current.unused > 1
+        self.is_partial |= current.unused > (1 if current.is_used else 2)  # one may have been fetched ahead
         self._note_source(current)
         current.evaluate_in(self.guessed_phase)
         self.passes.append(current)

@@ -66,7 +66,7 @@ class LoaderPass(Pass):
         self.unused = 0  # batches since the last backward pass
         self.batch = Batch((), 0)  # the latest
         self.is_ahead = False  # a wrapper fetches each batch before it hands over the one before
-        self._is_used = False
+        self.is_used = False
         self._latest_samples = 0
         self._earlier_samples = 0
         self._unused_samples = 0
@@ -78,8 +78,8 @@ class LoaderPass(Pass):
 
     def note_use(self) -> None:
         """A model, a loss or a backward pass has followed a fetch."""
-        if not self._is_used:
-            self._is_used = True
+        if not self.is_used:
+            self.is_used = True
             self.is_ahead = self.batches == 2 and not self.has_ended
 
     def note_batch(self, iterator: Any, batch: Any) -> None:

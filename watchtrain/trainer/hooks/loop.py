@@ -251,6 +251,8 @@ class Loop(Listener):
         """A batch is asked of a pass that no backward pass has followed so far."""
         if self._is_evaluating_on(current):
             return
+        if current.batches and self._model_ran:
+            current.note_use()
         role = current.source.role
         feeds_model = current.unused > 1 and (self._model_ran or not self._sees_forwards)
         if (
