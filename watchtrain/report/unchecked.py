@@ -23,7 +23,7 @@ _MAX_IN_BRIEF = 3
 # By the reasons in `ValidationLossUnknown`.
 _NO_VALIDATION_LOSS = {
     "no loss": "The model was evaluated, but the training loss was not computed there.",
-    "other loss": "What the evaluation computes is not the training loss.",
+    "other loss": "The loss could not be worked out from what the evaluation computes.",
     "several sets": "Several sets of data are evaluated, and it is not clear which one is held out.",
     "training data": "Only the training data were evaluated.",
 }

@@ -124,6 +124,28 @@ def written_with_functions(watch):
 
 
 @loop
+def root_of_a_loss(watch):
+    return same_loss(lambda model, x, y: F.mse_loss(model(x), y).sqrt())
+
+
+@loop
+def stacked_terms(watch):
+    return same_loss(lambda model, x, y: torch.stack([F.mse_loss(model(x), y), F.l1_loss(model(x), y)]).sum())
+
+
+@loop
+def a_part_does_not_stand_for_the_whole(watch):
+    same_loss(lambda model, x, y: F.mse_loss(model(x), y) + Overlap().forward(model(x), y))
+    return {"val_loss": []}
+
+
+@loop
+def nor_does_what_is_under_a_logarithm(watch):
+    same_loss(lambda model, x, y: F.mse_loss(model(x), y).log())
+    return {"val_loss": []}
+
+
+@loop
 def negated_by_hand(watch):
     def loss(model, x, y):
         return -model(x).log_softmax(1).gather(1, y[:, None]).sum() / len(x)

@@ -27,22 +27,30 @@ class Mean:
         self.is_reduced = True  # the script has asked torch for a single number
         self.awaited = 0
         self._total = 0.0
+        self._total_of_roots = 0.0
         self._weight = 0.0
 
-    @property
-    def value(self) -> float:
-        return self._total / self._weight if self._weight else math.nan
+    def value(self, *, of_roots: bool = False) -> float:
+        """`of_roots` gives the mean of the batches' square roots."""
+        return (
+            (self._total_of_roots if of_roots else self._total) / self._weight if self._weight else math.nan
+        )
 
-    def add(self, total: float, weight: float) -> None:
-        self._total += total
+    def add(self, value: float, factor: float) -> None:
+        self._total += value * factor
+        self._total_of_roots += abs(value) ** 0.5 * factor
+
+    def add_weight(self, weight: float) -> None:
         self._weight += weight
 
 
 class Formula:
     """The loss is `offset` plus each term's mean times its weight."""
 
-    def __init__(self, weights: dict[Key, float], offset: float) -> None:
+    def __init__(self, weights: dict[Key, float], offset: float, roots: set[Key]) -> None:
+        """Of the terms in `roots`, the loss takes the square root."""
         self.weights = weights
+        self.roots = roots
         self.offset = offset
 
     def apply(self, means: dict[Key, Mean]) -> float | None:
@@ -56,7 +64,8 @@ class Formula:
             if len(seen) != len(wanted):
                 return None
             total += sum(
-                self.weights[key] * means[other].value for key, other in zip(wanted, seen, strict=True)
+                self.weights[key] * means[other].value(of_roots=key in self.roots)
+                for key, other in zip(wanted, seen, strict=True)
             )
         return total
 
@@ -66,7 +75,11 @@ class Lesson:
 
     def __init__(self) -> None:
         self.kinds: dict[Key, str] = {}  # of the terms that the loss has used
+        self.buried: dict[
+            Key, str
+        ] = {}  # the same, of those that it has used in some other way than in a sum
         self.weights: dict[Key, float] = {}
+        self.roots: set[Key] = set()
         self.means: dict[Key, Mean] = {}
         self.is_complete = True  # nothing but known terms is in the loss
         self.loss: float | None = None
@@ -83,7 +96,9 @@ class Lesson:
         """The weighted sum of the terms, once all values have arrived."""
         if not self.weights or self.loss is None or any(mean.awaited for mean in self.means.values()):
             return None
-        return sum(weight * self.means[key].value for key, weight in self.weights.items())
+        return sum(
+            weight * self.means[key].value(of_roots=key in self.roots) for key, weight in self.weights.items()
+        )
 
     def note_term(self, term: LossTerm, key: Key) -> bool:
         """Returns whether it may be part of the loss. Of several for one node, the innermost stands."""
@@ -120,14 +135,22 @@ class Lesson:
         elif summands := graphs.summands_of(node):
             for factor, earlier in summands:
                 self._add(earlier, weight * factor)
-        elif type(node).__name__ in ("MeanBackward0", "SumBackward0") and self._reduces_a_term(node):
+        elif type(node).__name__ in ("MeanBackward0", "SumBackward0") and self._takes_a_term(node):
             self._add_term(node.next_functions[0][0], weight, is_summed=type(node).__name__.startswith("Sum"))
+        elif type(node).__name__ == "SqrtBackward0" and self._takes_a_term(node, "mean"):
+            self.roots.add(self._terms[node.next_functions[0][0]._sequence_nr()][0])
+            self._add(node.next_functions[0][0], weight)
         else:
             self.is_complete = False
+            for earlier in filter(self._is_term, graphs.nodes(node, _MAX_NODES)):
+                key, kind, _, reduction = self._terms[earlier._sequence_nr()]
+                if reduction != "none":
+                    self.buried[key] = kind
 
-    def _reduces_a_term(self, node: Any) -> bool:
+    def _takes_a_term(self, node: Any, reduction: str | None = None) -> bool:
         earlier = node.next_functions[0][0]
-        return earlier is not None and self._is_term(earlier)
+        term = None if earlier is None else self._terms.get(earlier._sequence_nr())
+        return term is not None and reduction in (None, term[3])
 
     def _add_term(self, node: Any, weight: float, *, is_summed: bool) -> None:
         key, kind, count, reduction = self._terms[node._sequence_nr()]
@@ -148,13 +171,13 @@ def formula_from(first: Lesson, second: Lesson) -> Formula | None:
     factor = second.loss / later
     offset = round(second.loss - later, 1)
     if math.isclose(factor, 1, rel_tol=_TOLERANCE):
-        return Formula(second.weights, 0.0)
+        return Formula(second.weights, 0.0, second.roots)
     is_shifted = all(
         math.isclose(lesson.loss or 0, total + offset, rel_tol=_TOLERANCE / 10)
         for lesson, total in ((first, earlier), (second, later))
     )
     if offset and is_shifted:  # as in `1 - overlap`
-        return Formula(second.weights, offset)
+        return Formula(second.weights, offset, second.roots)
     if factor > 0 and math.isclose(factor, first.loss / earlier, rel_tol=_TOLERANCE):
-        return Formula({key: weight * factor for key, weight in second.weights.items()}, 0.0)
+        return Formula({key: weight * factor for key, weight in second.weights.items()}, 0.0, second.roots)
     return None

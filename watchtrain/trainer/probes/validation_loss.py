@@ -118,7 +118,7 @@ class ValidationLossProbe(Listener):
         self._evaluations += 1
         self._training_datasets = evaluation.training_datasets
         self._call = None, frozenset()
-        kinds = self._lessons[-1].kinds if self._lessons else None
+        kinds = self._lessons[-1].kinds | self._lessons[-1].buried if self._lessons else None
         if kinds is None:
             self._taps.open(modules=True, reductions=False)
         else:
@@ -203,16 +203,19 @@ class ValidationLossProbe(Listener):
         mean.is_reduced = term.reduction != "none"
         weight = (samples or term.count) if term.reduction == "mean" else term.count
         factor = weight if term.reduction == "mean" else 1
+        if term.kind == "reduction" and term.reduction == "sum" and samples and term.count:
+            weight = samples  # what is summed need not have a value for each sample
+            factor = samples / term.count
 
         def add_total(value: float) -> None:
             mean.awaited -= 1
-            mean.add(value * factor, 0.0)
+            mean.add(value, factor)
             if self._is_closed:
                 self._record()
 
         def add_weight(value: float) -> None:
             mean.awaited -= 1
-            mean.add(0.0, value)
+            mean.add_weight(value)
 
         with tensors.unobserved():
             total = tensors.value_of(term.tensor if mean.is_reduced else term.tensor.sum())
@@ -257,13 +260,17 @@ class ValidationLossProbe(Listener):
         if loss is not None:
             return loss
         # Training may add a penalty, mix labels or have a loss of its own, where validation has a plain one.
-        trained = {name for (name, _), kind in self._lessons[-1].kinds.items() if kind == "function"}
+        lesson = self._lessons[-1]
+        trained = {name for (name, _), kind in lesson.kinds.items() if kind == "function"}
+        other_parts = {name for name, _ in (*lesson.kinds, *lesson.buried)} - trained
+        if any(name in other_parts for name, _ in data.means):
+            return None  # validation has the whole loss too, of which the plain one is only a part
         candidates = [
             mean
             for (name, _), mean in data.means.items()
             if mean.kind == "function" and (name in trained or (not trained and mean.is_reduced))
         ]
-        return candidates[0].value if len(candidates) == 1 else None
+        return candidates[0].value() if len(candidates) == 1 else None
 
     def _say_why(self, reason: str) -> None:
         outbox = self._recorder.outbox
