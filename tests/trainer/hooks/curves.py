@@ -146,6 +146,27 @@ def nor_does_what_is_under_a_logarithm(watch):
 
 
 @loop
+def one_more_batch_for_a_plot(watch):
+    (model, optimizer), held_out, losses = setting(), data(16), []
+    for _ in range(2):
+        train(model.train(), optimizer, data(40))
+        losses.append(mean_loss(model, held_out))
+        x, y = next(iter(held_out))
+        with torch.no_grad():
+            F.mse_loss(model(x), y)
+    return {"val_loss": losses}
+
+
+@loop
+def validates_with_autograd_on(watch):
+    (model, optimizer), x = setting(), torch.randn(5, 6)
+    for _ in range(4):
+        train(model.train(), optimizer, random_batches(5))
+        F.mse_loss(model.eval()(x), x[:, :1])
+    return {}
+
+
+@loop
 def negated_by_hand(watch):
     def loss(model, x, y):
         return -model(x).log_softmax(1).gather(1, y[:, None]).sum() / len(x)

@@ -68,6 +68,12 @@ def test_rollouts_have_their_own_share_and_are_no_samples(runs, name):
     assert rank.counter_total("samples") == 8 * 40
 
 
+def test_validation_with_autograd_on_is_no_rollout_and_shows_at_its_second_time(runs):
+    run = runs["validates_with_autograd_on"]
+    assert "rollout" not in timing.shares(run.lead)
+    assert run.curve("val_loss").steps.tolist() == [10, 15, 20]
+
+
 def test_sampling_from_a_model_is_no_rollout(runs):
     assert "rollout" not in timing.shares(runs["samples_now_and_then"].lead)
 

@@ -31,6 +31,7 @@ class Rollouts:
         self._phase = Phase(tables.ROLLOUT, of_pass=True)
         self._acting: set[CallShape] = set()
         self._looks_left = _MAX_LOOKS
+        self._checksums: dict[CallShape, list[float]] = {}  # of the inputs that were looked at
 
         # The step under way, if it is looked at: its first call with autograd on.
         self._first: CallShape = (), False
@@ -73,6 +74,7 @@ class Rollouts:
         is_early = self._looks_left > _MAX_LOOKS - _FIRST_LOOKS
         if self._looks_left and (is_early or rows < self.training_rows) and is_observation(call):
             self.is_looking = True
+            self._note_checksum(call)
             self._first = shape_of(call)
             self._first_time = self._recorder.outbox.now()
             self._first_nodes = range(graphs.nodes_built(), 0)
@@ -87,11 +89,26 @@ class Rollouts:
         self._looks_left -= 1
         if rows_of(first) >= self.training_rows:
             return
+        checksums = self._checksums.get(first, ())
         if any(node._sequence_nr() in self._first_nodes for node in graphs.nodes(loss.grad_fn)):
             self.training_rows = rows_of(first)
-        elif self.learn(first):
+        elif (rows_of(first) == 1 or len(set(checksums)) > 1) and self.learn(first):
             self._recorder.enter_late(self._phase, self._first_time, 0.0)
             self.leave()
+
+    def _note_checksum(self, call: ModelCall) -> None:
+        """Validation that forgets `no_grad` also has unused graphs, but the same batch each time."""
+        checksums = self._checksums.setdefault(shape_of(call), [])
+
+        def add(checksum: float) -> None:
+            checksums.append(checksum)
+            if (
+                len(checksums) == 2 and checksums[0] != checksum
+            ):  # from a GPU, it may come after the last look
+                self._looks_left = max(self._looks_left, 1)
+
+        if len(checksums) < 2 and (found := tensors.checksum(tensors.tensors_in(call.inputs)[0])) is not None:
+            self._recorder.read(found, add)
 
 
 def shape_of(call: ModelCall) -> CallShape:

@@ -201,7 +201,7 @@ class ValidationLossProbe(Listener):
             return
         mean = means.setdefault(key, Mean(term.kind))
         mean.is_reduced = term.reduction != "none"
-        weight = (samples or term.count) if term.reduction == "mean" else term.count
+        weight = min(samples or term.count, term.count) if term.reduction == "mean" else term.count
         factor = weight if term.reduction == "mean" else 1
         if term.kind == "reduction" and term.reduction == "sum" and samples and term.count:
             weight = samples  # what is summed need not have a value for each sample

@@ -46,7 +46,9 @@ class ValidationColumns:
         if len(sets) > 1 or self._owners:
             held_out = _without_training_data(held_out, is_first=not self._owners)
         unnamed = [data for data in held_out if not data.has_loader and not data.splits]
-        if len(held_out) > 1 and unnamed and not self._owners:
+        if any(data.has_loader for data in held_out):  # then the others are a few samples, as for a plot
+            held_out = [data for data in held_out if data not in unnamed]
+        elif len(held_out) > 1 and unnamed and not self._owners:
             return None
         columns: dict[str, DataSet] = {}
         # The surest sign of being the same set comes first.
