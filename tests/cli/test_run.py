@@ -160,4 +160,5 @@ def test_wandb_is_followed_when_the_script_imports_it(lab):
         "loss": [1.0],
         "own": [2.0],
         "val/loss": [0.5],
+        "script_step": [7.0],
     }

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from watchtrain.common import formatting
+from watchtrain.common.metric_names import rewards
 from watchtrain.model.host import Host
 from watchtrain.model.run import Run
 from watchtrain.records import tables
@@ -102,7 +103,8 @@ def _learning(run: Run) -> Iterator[Unchecked]:
     curves = Curves(run.current_ranks)
     if not curves.loss_name:
         advice = "No training metric has 'loss' in its name" if run.metrics else "Pass it to watch.step(loss)"
-        yield Unchecked("learning", "no loss", advice, _LOSS_KINDS)
+        without_reward = () if rewards(run.metrics) else ("reward-collapse",)
+        yield Unchecked("learning", "no loss", advice, _LOSS_KINDS + without_reward)
         return
     if curves.moving_target:
         detail = "As in a GAN or reinforcement learning, a level or slowly rising loss may be normal"
