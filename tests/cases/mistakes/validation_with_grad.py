@@ -27,10 +27,10 @@ def evaluate(model, loader):
 
 model = nn.Sequential(nn.Linear(64, 512), nn.BatchNorm1d(512), nn.ReLU(), nn.Linear(512, 1))
 optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-train, validation = data(4096), data(1024)
+validation = data(1024)
 end = time.process_time() + 4
 while time.process_time() < end:
-    for inputs, targets in train:
+    for inputs, targets in data(4096):  # fresh, or it would overfit
         optimizer.zero_grad()
         F.mse_loss(model(inputs), targets).backward()
         optimizer.step()
