@@ -27,6 +27,7 @@ from watchtrain.records import tables
 from watchtrain.trainer.devices import Devices
 from watchtrain.trainer.events import Events
 from watchtrain.trainer.faults import warn_once
+from watchtrain.trainer.inspection import tensors
 from watchtrain.trainer.metrics import Average, Metrics
 from watchtrain.trainer.phases import EVALUATION_PREFIXES, IMPLICIT, STEP_PARTS, BackgroundPhases, Phase
 from watchtrain.trainer.transport.outbox import Outbox
@@ -102,6 +103,8 @@ class Recorder:
         self._slots[STEP] = number
         self._wait = self._no_wait
 
+        if type(loss) is not float and (plain := tensors.quick_number(loss)) is not None:
+            loss = plain
         if type(loss) is float and not metrics:
             losses = self._losses
             entry = losses.struct.pack(now, number, now - began, wait, loss, losses.mark)

@@ -55,17 +55,18 @@ def number_in(tensor: Any) -> Any:
         return native.TensorBase.item(tensor)
 
 
-def weighted_number(tensor: Any, weight: Any) -> float | None:
-    """`weighted_copy` for the usual loss on the CPU, in the fewest operations; None for any other.
-
-    The caller has switched overrides off.
-    """
-    torch = sys.modules["torch"]
-    is_plain = type(tensor) is type(weight) is torch.Tensor and tensor.is_cpu and not tensor.dim()
-    if not is_plain or torch._C._len_torch_dispatch_stack() or tensor._python_dispatch:
+def quick_number(value: Any) -> float | None:
+    """The usual loss on the CPU, in the fewest operations. None for anything else, or under a mode."""
+    torch: Any = sys.modules.get("torch")
+    if type(value) is not getattr(torch, "Tensor", None) or torch._C._has_torch_function_unary(value):
         return None
-    product = tensor.item() * weight.item()
-    return product if type(product) is float else None
+    if not value.is_cpu or torch._C._len_torch_dispatch_stack():
+        return None
+    try:
+        number = value.item()
+    except RuntimeError:  # it is no single number
+        return None
+    return number if type(number) is float else None
 
 
 def weighted_copy(tensor: Any, weight: Any = 1.0) -> Any:

@@ -370,8 +370,10 @@ def _first_argument(first: Any, /, *_: Any, **__: Any) -> Any:
 
 def _weighted_sum(losses: Any, weights: Any) -> Any:
     """The number that a backward pass differentiates. torch has filled in ones for missing weights."""
-    if len(losses) == 1 and (number := tensors.weighted_number(losses[0], weights[0])) is not None:
-        return number
+    if len(losses) == 1:
+        number = tensors.quick_number(losses[0])
+        if number is not None and (factor := tensors.quick_number(weights[0])) is not None:
+            return number * factor
     total = None
     for loss, weight in zip(losses, weights, strict=False):
         if not (tensors.is_tensor(loss) and tensors.is_tensor(weight)):
